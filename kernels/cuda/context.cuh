@@ -15,9 +15,13 @@ class Gathered {
     return sum;
   }
 
+  // Volatile, or every lane's load of `count` is widened over it, and races with its clearing.
   INLINE u32 unexpected() const {
+    using Word = Either<kInhibitionGrouped, const u32, const volatile u32>;
     u32 sum = 0;
-    for (u32 sender = 0; sender < kRanks; ++sender) sum += from(sender).unexpected;
+    for (u32 sender = 0; sender < kRanks; ++sender) {
+      sum += static_cast<Word&>(from(sender).unexpected);
+    }
     return sum;
   }
 
