@@ -172,14 +172,14 @@ async def open_core(options: Options) -> AsyncIterator[Core]:
     """On leaving, the operations under way are finished first."""
     observers: list[Observer] = []
 
-    def rolled_back() -> None:
+    def settled(committed: bool) -> None:
         for observer in observers:
-            observer.rolled_back()
+            observer.settled(committed)
 
     async with AsyncExitStack() as stack:
         metrics = Metrics()
         groups = Supervisor(options, metrics.count_launch)
-        store = Store(options.data_dir, rolled_back)
+        store = Store(options.data_dir, settled)
         stack.callback(store.close)
         stack.push_async_callback(groups.close)
         starting = asyncio.create_task(groups.start())

@@ -32,5 +32,5 @@ class Observer:
     def forget(self, ids: list[str]) -> None:
         """On the event loop, once the deletion of these streams is committed."""
 
-    def rolled_back(self) -> None:
-        """The calls since the last commit did not count. Some may now be made again."""
+    def settled(self, committed: bool) -> None:
+        """A transaction has ended. The calls of one that failed may now be made again."""

@@ -68,8 +68,8 @@ class Fleet(Observer):
     def forget(self, ids: list[str]) -> None:
         self.remote_write.forget(ids)
 
-    def rolled_back(self) -> None:
-        self.tracker.rolled_back()
+    def settled(self, committed: bool) -> None:
+        self.tracker.settled(committed)
 
     async def reload(self) -> Applied:
         if self._core.options.rules is None:

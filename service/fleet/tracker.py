@@ -42,6 +42,7 @@ class Tracker:
         self._settings_of, self._has_ended = settings_of, has_ended
         # When each stream's last value arrived. One that has had only backfill is not here.
         self._heard, self._started = dict(heard), now
+        self._leaving: dict[str, int] = {}  # Taken from `_heard` by an uncommitted deletion.
         self._rules = Rules()
         self._policies: dict[str, Policy] = {}
         self._watched: dict[str, int] = {}  # How long each of these streams may be silent.
@@ -64,8 +65,12 @@ class Tracker:
         """Points could not get in until now, so no stream is to blame for its silence."""
         self._started = now
 
-    def rolled_back(self) -> None:
-        self._last_id, self._previous = None, {}
+    def settled(self, committed: bool) -> None:
+        leaving, self._leaving = self._leaving, {}
+        if not committed:
+            self._last_id, self._previous = None, {}
+            self._heard |= leaving
+            self._watch(list(leaving))
 
     def scored(
         self, db: sqlite3.Connection, ids: list[str], offsets: Index, rows: Rows, now: int
@@ -97,7 +102,9 @@ class Tracker:
                 for incident in (self.anomalies.get(stream), self.silences.get(stream)):
                     if incident:
                         self._resolve(incident, "removed", now)
-                for table in (self._heard, self._watched, self._policies, self._previous):
+                if stream in self._heard:
+                    self._leaving[stream] = self._heard.pop(stream)
+                for table in (self._watched, self._policies, self._previous):
                     table.pop(stream, None)
 
     @contextmanager

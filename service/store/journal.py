@@ -26,9 +26,10 @@ class _Entry:
 class Journal:
     """The only writer of the log. `failure` says why the last commit failed, if it did."""
 
-    def __init__(self, database: Database, rolled_back: Callable[[], None]) -> None:
+    def __init__(self, database: Database, settled: Callable[[bool], None]) -> None:
+        """`settled` hears, on the commit thread, whether each transaction was committed."""
         self.failure: str | None = None
-        self._database, self._rolled_back = database, rolled_back
+        self._database, self._settled = database, settled
         self._loop = asyncio.get_running_loop()
         self._queue: SimpleQueue[_Entry | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="colonnade-journal", daemon=True)
@@ -69,7 +70,7 @@ class Journal:
             if connection.total_changes > changes:
                 self.failure = None
         except Exception as error:
-            self._rolled_back()
+            self._settled(False)
             if len(entries) > 1:
                 for entry in entries:
                     self._transact([entry])
@@ -78,6 +79,8 @@ class Journal:
                 entries[0].error = unwritable(error)
             else:
                 entries[0].error = error
+        else:
+            self._settled(True)
 
 
 def _finish(entries: list[_Entry]) -> None:

@@ -44,13 +44,13 @@ _PRUNE_ROWS = 2000
 class Store:
     """Used from the event loop. `tidying` is held to compact, trim or sweep."""
 
-    def __init__(self, path: Path, rolled_back: Callable[[], None]) -> None:
+    def __init__(self, path: Path, settled: Callable[[bool], None]) -> None:
         with ExitStack() as opened:
             self.folder = opened.enter_context(closing(Folder(path)))
             schema = _BATCHES + catalog.SCHEMA + alerts.SCHEMA + receipts.SCHEMA + outages.SCHEMA
             self._log = opened.enter_context(closing(Database(path / LOG, schema)))
             self._chunks = opened.enter_context(closing(Database(path / HISTORY, chunks.SCHEMA)))
-            self.journal = opened.enter_context(closing(Journal(self._log, rolled_back)))
+            self.journal = opened.enter_context(closing(Journal(self._log, settled)))
             with self._log.reading() as db:
                 self.snapshots = SnapshotFiles(self.folder.snapshots, catalog.snapshot_names(db))
                 self.last_key = catalog.last_key(db)

@@ -229,10 +229,21 @@ def test_a_failed_commit_leaves_no_incident_behind():
     watch = Watch()
     watch.feed("!")
     watch.db.rollback()
-    watch.tracker.rolled_back()
+    watch.tracker.settled(committed=False)
     watch.live("!")
     assert watch.told() == [(1, "open")]
     assert watch.recorded()[0].alerts == 1
+
+
+@pytest.mark.parametrize(("deleted", "told"), [(True, []), (False, [(1, "open")])])
+def test_silence_is_watched_until_a_deletion_is_committed(deleted, told):
+    watch = Watch(silence_after="5m")
+    watch.live(".")
+    watch.tracker.removed(watch.db, ["cpu"], watch.minute * MINUTE)
+    watch.tracker.settled(committed=deleted)
+    watch.tracker.settled(committed=False)
+    watch.wait(5)
+    assert watch.told() == told
 
 
 def test_the_summary_names_the_field_at_fault():

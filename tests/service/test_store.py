@@ -46,7 +46,7 @@ def test_any_range_of_any_streams_is_read_back(tmp_path, monkeypatch, share_name
         assert values.tolist() == [key * 1000 + n for key, a, b in ranges for n in range(a, b)]
 
     async def run():
-        store = Store(tmp_path, rolled_back=lambda: None)
+        store = Store(tmp_path, settled=lambda committed: None)
         try:
             for turn in range(1, 31):
                 rows = batch(random, positions, random.random() < share_named)
