@@ -1,6 +1,7 @@
-"""Messages between a front end and its workers: a JSON header, then a raw frame for each array."""
+"""Messages between a front end and its workers: a JSON header, then each array's raw bytes."""
 
 import hashlib
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ PROBE = b""  # Sending it tells the front end whether a worker is still connecte
 RESET = -1  # In place of a seed, in a row of preset, slot and seed.
 
 SHORTEST_SECRET = 16
+_ONE_FRAME_BYTES = 1 << 16  # Up to here, copying arrays costs less than a frame for each.
 _HEARTBEAT_MS, _SILENCE_MS = 500, 5000
 _HOST = re.compile(r"[^\W_][\w.-]*|\[[\w:.%]+\]", re.ASCII)  # A name, IPv4, or IPv6 in brackets.
 
@@ -36,15 +38,23 @@ class Message:
     def frames(self) -> list[Any]:
         layout = [(name, array.dtype.str, array.shape) for name, array in self.arrays.items()]
         header = orjson.dumps((self.kind, self.fields, layout))
-        return [header, *map(np.ascontiguousarray, self.arrays.values())]
+        arrays = self.arrays.values()
+        if sum(array.nbytes for array in arrays) <= _ONE_FRAME_BYTES:
+            return [b"".join([header, b"\n", *(array.tobytes() for array in arrays)])]
+        return [header, *map(np.ascontiguousarray, arrays)]
 
     @classmethod
     def from_frames(cls, frames: Sequence[zmq.Frame]) -> Self:
-        kind, fields, layout = orjson.loads(frames[0].bytes)
-        arrays = {
-            name: _array(frame, dtype).reshape(shape)
-            for (name, dtype, shape), frame in zip(layout, frames[1:], strict=True)
-        }
+        header, _, joined = frames[0].bytes.partition(b"\n")
+        kind, fields, layout = orjson.loads(header)
+        arrays, start = {}, 0
+        for place, (name, dtype, shape) in enumerate(layout, 1):
+            if len(frames) > 1:
+                array = _array(frames[place], dtype)
+            else:
+                array = np.frombuffer(joined, dtype, math.prod(shape), start).copy()
+                start += array.nbytes
+            arrays[name] = array.reshape(shape)
         return cls(kind, fields, arrays)
 
 
