@@ -39,12 +39,13 @@ class Batch:
                     f"not {array.dtype} of shape {array.shape}"
                 )
         offsets = self.offsets
-        if offsets[0] != 0 or offsets[-1] != rows or (offsets[1:] < offsets[:-1]).any():
+        falls = streams > 1 and (offsets[1:] < offsets[:-1]).any()
+        if offsets[0] != 0 or offsets[-1] != rows or falls:
             raise ValueError(f"offsets must rise from 0 to the number of rows, {rows}")
-        ordered = np.sort(self.slots)
+        ordered = np.sort(self.slots) if streams > 1 else self.slots
         if streams and not (ordered[0] >= 0 and ordered[-1] < capacity):
             raise ValueError(f"slots must lie between 0 and {capacity - 1}")
-        if (ordered[1:] == ordered[:-1]).any():
+        if streams > 1 and (ordered[1:] == ordered[:-1]).any():
             raise ValueError("a slot may appear only once in a batch")
 
 

@@ -29,7 +29,6 @@ class GpuEngine:
         self.shape, self.capacity, self._link = shape, capacity, link
         self._device_id = cupy.cuda.Device().id
         self._stream = cupy.cuda.Stream(non_blocking=True)
-        self.kernel_seconds = 0.0  # Of the last run, by the device's own clock.
         self._events = cupy.cuda.Event(), cupy.cuda.Event()
         shard = Shard(link.rank, link.size) if link else Shard()
         with self._current():
@@ -37,6 +36,11 @@ class GpuEngine:
                 shape, shard, options or LaunchOptions.from_environment(), link
             )
             self.pool = ModelPool(shape, shard, capacity)
+
+    @property
+    def kernel_seconds(self) -> float:
+        """Of the last launch, by the device's own clock."""
+        return float(cupy.cuda.get_elapsed_time(*self._events)) / 1e3
 
     def clear(self, slot: int, seed: int) -> None:
         check_slot(slot, self.capacity)
@@ -57,12 +61,15 @@ class GpuEngine:
         with self._current():
             self.pool.settle()
             staged = self.launcher.stage(self.pool.memory.ptr, batch, active_columns)
-            with self._gated():
-                began.record()
-                self.launcher.launch(staged)
-                ended.record()
+            if self._link:  # No rank on the card may allocate while another's kernel waits for it.
                 self._stream.synchronize()
-            self.kernel_seconds = cupy.cuda.get_elapsed_time(began, ended) / 1e3
+                self._link.gate()
+            began.record(self._stream)
+            self.launcher.launch(staged)
+            ended.record(self._stream)
+            self._stream.synchronize()
+            if self._link:
+                self._link.gate()
             return self.launcher.collect(staged)
 
     def export(self, slot: int) -> ModelState:
@@ -88,13 +95,3 @@ class GpuEngine:
     def _current(self) -> Iterator[None]:
         with cupy.cuda.Device(self._device_id), self._stream:
             yield
-
-    @contextmanager
-    def _gated(self) -> Iterator[None]:
-        """Keep ranks that share a card from allocating while one another's kernels wait."""
-        if self._link:
-            self._stream.synchronize()
-            self._link.gate()
-        yield
-        if self._link:
-            self._link.gate()

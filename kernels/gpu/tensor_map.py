@@ -1,14 +1,19 @@
 """Describes a batch's input rows to the tensor memory accelerator (TMA)."""
 
 import ctypes
+from functools import lru_cache
+
+import numpy as np
 
 from colonnade.kernels.engine import DeviceError
 from colonnade.kernels.gpu.plan import TILE_ROWS
+from colonnade.kernels.gpu.transfer import by_value
 
 TENSOR_MAP_BYTES = 128
 
 
-def input_tensor_map(address: int, rows: int, words: int) -> bytes:
+@lru_cache(1024)
+def input_tensor_map(address: int, rows: int, words: int) -> np.void:
     from cuda.bindings import driver
 
     status, tensor_map = driver.cuTensorMapEncodeTiled(
@@ -26,4 +31,4 @@ def input_tensor_map(address: int, rows: int, words: int) -> bytes:
     )
     if status != driver.CUresult.CUDA_SUCCESS:
         raise DeviceError(f"CUDA refused the input's tensor map: {status.name}")
-    return ctypes.string_at(tensor_map.getPtr(), TENSOR_MAP_BYTES)
+    return by_value(ctypes.string_at(tensor_map.getPtr(), TENSOR_MAP_BYTES))
