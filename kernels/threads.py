@@ -1,6 +1,7 @@
 """Spreads the streams of a batch over the CPU's cores."""
 
 import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -11,8 +12,8 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.cgroup import allowed_cores
 
-# Streams differ in cost, so each core gets several runs of them to even out the finish.
-RUNS_PER_CORE = 4
+# Streams differ in cost and cores in speed, so each core takes many short runs to finish together.
+RUNS_PER_CORE = 16
 _QUOTA = allowed_cores()
 
 
@@ -36,14 +37,29 @@ def across_streams(
     `work` must release the GIL. A run holds about `least_points` points or more, so that small
     batches stay on the calling thread.
     """
-    streams, points, cores = len(offsets) - 1, int(offsets[-1]), core_count()
-    runs = min(streams, points // least_points, cores * RUNS_PER_CORE)
-    if runs <= 1 or cores == 1:
+    streams, points = len(offsets) - 1, int(offsets[-1])
+    runs = min(streams, points // least_points)
+    if runs <= 1 or (cores := core_count()) == 1:
         work(0, streams)
         return
+    runs = min(runs, cores * RUNS_PER_CORE)
     cuts = np.searchsorted(offsets, np.arange(1, runs) * points // runs)
-    edges = sorted({0, streams, *cuts.tolist()})
-    futures = [_executor(os.getpid()).submit(work, *run) for run in pairwise(edges)]
-    wait(futures)
-    for future in futures:
-        future.result()
+    waiting = deque(pairwise(sorted({0, streams, *cuts.tolist()})))
+
+    def take_runs() -> None:
+        while True:
+            try:
+                run = waiting.popleft()
+            except IndexError:
+                return
+            work(*run)
+
+    helpers = [_executor(os.getpid()).submit(take_runs) for _ in range(min(runs, cores) - 1)]
+    try:
+        take_runs()
+    finally:
+        waiting.clear()
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()

@@ -17,7 +17,7 @@ from colonnade.service.detect.points import Points, Scores, Status
 # A chunk needs enough streams to fill a GPU, and enough points to be worth a launch.
 CHUNK_STREAMS = 1024
 CHUNK_POINTS = 1 << 19
-THREAD_POINTS = 8192  # Fewer than this are not worth waking another thread for.
+THREAD_POINTS = 4000  # Fewer than this are not worth waking another thread for.
 
 
 @dataclass
@@ -125,7 +125,7 @@ class Pipeline:
                     own = slice(batch.offsets[index], batch.offsets[index + 1])
                     self._encode_fields(first + index, batch.inputs[own], batch.learn[own])
 
-        across_streams(work, batch.offsets, THREAD_POINTS // (8 if self.entries else 1))
+        across_streams(work, batch.offsets, THREAD_POINTS // (4 if self.entries else 1))
         return batch
 
     def _encode_fields(
@@ -177,7 +177,7 @@ class Pipeline:
                 out.ongoing,
             )
 
-        across_streams(work, offsets - offsets[0], 2 * THREAD_POINTS)
+        across_streams(work, offsets - offsets[0], 4 * THREAD_POINTS)
 
     def _spread(self) -> Scores:
         columns = vars(self.out).copy()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.devices import free_bytes, model_bytes, open_engine
 from colonnade.kernels.presets import PRESETS
-from colonnade.kernels.threads import RUNS_PER_CORE, core_count
+from colonnade.kernels.threads import core_count
 from colonnade.service.detect.learned.encoder import LearnedEncoder
 from colonnade.service.detect.points import NO_TIME, Fields, Kind, Points, Scores
 from colonnade.service.detect.pool import StreamPool
@@ -18,6 +18,7 @@ from colonnade.service.ingest.names import respelt
 from colonnade.service.ingest.ordering import RUN_CELLS, InputFile, Run
 
 _BATCH_CELLS = 1 << 21
+_STREAMS_PER_CORE = 4
 _GPU_STREAMS = 4096
 
 
@@ -42,7 +43,7 @@ def score_files(files: Sequence[InputFile], settings: Settings, device: str) -> 
     """In the order of the files and their streams."""
     shape = PRESETS[settings.model]
     streams = sum(len(file.streams) for file in files)
-    useful = _GPU_STREAMS if device == "cuda" else core_count() * RUNS_PER_CORE
+    useful = _GPU_STREAMS if device == "cuda" else core_count() * _STREAMS_PER_CORE
     fitting = free_bytes(device) // 2 // model_bytes(shape, device)
     pool = StreamPool(open_engine(shape, device, max(1, min(streams, useful, fitting))))
     # A lone stream gains nothing from a large batch.
