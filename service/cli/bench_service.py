@@ -15,7 +15,8 @@ def service(
     case: Annotated[
         list[str] | None,
         typer.Option(
-            help="disk, bulk, fleet, remote-write or steady; may be repeated.", show_default="all"
+            help="disk, bulk, share, fleet, remote-write or steady; may be repeated.",
+            show_default="all",
         ),
     ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",

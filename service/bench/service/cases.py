@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -15,7 +16,7 @@ import orjson
 import psutil
 
 from colonnade.service.bench.service import disk, remote_write
-from colonnade.service.bench.service.engine_rate import engine_rate
+from colonnade.service.bench.service.engine_rate import EngineAlone
 from colonnade.service.bench.service.load import ARROW, JSON, Connection, Traffic
 from colonnade.service.bench.service.server import ServerProcess
 from colonnade.service.cluster.metrics import STAGES
@@ -23,6 +24,7 @@ from colonnade.service.cluster.metrics import STAGES
 REQUEST_STREAMS, REQUEST_POINTS = 1000, 100
 _CONNECTIONS = 3
 _TIMED_AGE = 50_000  # By then every stream has fallen due for a snapshot.
+_TURN_POINTS = 5 * REQUEST_POINTS
 _TICKS, _SINGLES = 30, 2000
 _SCORED = ("points_total ok", "points_total warming_up")
 
@@ -63,31 +65,45 @@ def bulk_case(run: Run) -> Iterator[Figure]:
     with run.server(streams) as server:
         connection, traffic = Connection(server.url), Traffic(range(streams))
         connection.pour(traffic.until(REQUEST_POINTS, REQUEST_POINTS))
-        before, (used, _), started = connection.metrics(), _usage(server), perf_counter()
+        before, started = connection.metrics(), perf_counter()
         connection.pour(traffic.until(timed, REQUEST_POINTS))
-        points = streams * (timed - REQUEST_POINTS)
-        rate, used = points / (perf_counter() - started), _usage(server)[0] - used
+        rate = streams * (timed - REQUEST_POINTS) / (perf_counter() - started)
         after = connection.metrics()
         yield Figure(f"Arrow, {streams:,} streams × {REQUEST_POINTS} points", rate, "points/s")
         yield from stages(before, after)
         yield Figure("snapshots meanwhile", after["snapshots_total"], "")
         if timed < age:
-            shared = _pour_together(server, streams, range(timed, age, 1000), _CONNECTIONS)
-            yield Figure(f"Arrow, {_CONNECTIONS} connections × 1,000 points", shared, "points/s")
+            seconds = _pour_together(server, streams, range(timed, age, 1000), _CONNECTIONS)
+            rate = streams * (age - timed) / seconds
+            yield Figure(f"Arrow, {_CONNECTIONS} connections × 1,000 points", rate, "points/s")
         yield from _restore(server, Traffic(range(streams), age))
-    if run.device == "cpu":
-        alone, by_processor = engine_rate(streams, timed, REQUEST_POINTS)
-        yield Figure("the engine alone", alone, "points/s")
-        yield Figure("  share kept by one connection", 100 * rate / alone, "%")
-        yield Figure("    by processor time", 100 * points / max(used, 0.01) / by_processor, "%")
-        with replace(run, folder=run.folder / "again").server(streams) as server:
-            _pour_together(server, streams, range(0, REQUEST_POINTS, REQUEST_POINTS), 2)
-            rate = _pour_together(server, streams, range(REQUEST_POINTS, timed, REQUEST_POINTS), 2)
-        yield Figure("  share kept by two, with half the streams each", 100 * rate / alone, "%")
+
+
+def share_case(run: Run) -> Iterator[Figure]:
+    """How much of the CPU engine's own rate bulk requests keep, whatever the device asked for.
+
+    The server and the engine take turns, so that both meet the same noise and both get fresh
+    memory. The server is paused meanwhile, so its background work gains no time.
+    """
+    streams, age = run.streams or REQUEST_STREAMS, max(run.age or 4032, 2 * REQUEST_POINTS)
+    points, edges = streams * (age - REQUEST_POINTS), range(REQUEST_POINTS, age, _TURN_POINTS)
+    for connections in (1, 2):
+        own = replace(run, folder=run.folder / str(connections), device="cpu")
+        with own.server(streams) as server, closing(EngineAlone(streams)) as engine:
+            turns = []
+            for start, stop in pairwise([0, *edges, age]):
+                ages = range(start, stop, REQUEST_POINTS)
+                over_http = _pour_together(server, streams, ages, connections)
+                with server.paused():
+                    turns.append((over_http, engine.seconds_until(stop, REQUEST_POINTS)))
+        served, alone = points / np.sum(turns[1:], axis=0)
+        yield Figure(f"Arrow on the CPU, {connections} at a time", float(served), "points/s")
+        yield Figure("  the engine alone", float(alone), "points/s")
+        yield Figure("  share kept", float(100 * served / alone), "%")
 
 
 def _pour_together(server: ServerProcess, streams: int, ages: range, connections: int) -> float:
-    """Points a second, when connections divide the streams and send `ages.step` points of each."""
+    """The seconds, when connections divide the streams and send `ages.step` points of each."""
 
     def pour(first: int) -> None:
         own = Traffic(range(first, streams, connections), ages.start)
@@ -96,7 +112,7 @@ def _pour_together(server: ServerProcess, streams: int, ages: range, connections
     started = perf_counter()
     with ThreadPoolExecutor(connections) as clients:
         list(clients.map(pour, range(min(connections, streams))))
-    return streams * (ages.stop - ages.start) / (perf_counter() - started)
+    return perf_counter() - started
 
 
 def fleet_case(run: Run) -> Iterator[Figure]:
@@ -180,6 +196,7 @@ def steady_case(run: Run) -> Iterator[Figure]:
 CASES: dict[str, Callable[[Run], Iterator[Figure]]] = {
     "disk": disk_case,
     "bulk": bulk_case,
+    "share": share_case,
     "fleet": fleet_case,
     "remote-write": remote_write_case,
     "steady": steady_case,

@@ -1,10 +1,9 @@
-"""The engine's own rate on the points that the server is given."""
+"""The engine's own time on the points that the server is given."""
 
-from time import perf_counter, process_time
-from typing import Any
+from time import perf_counter
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colonnade.kernels.devices import open_engine
 from colonnade.kernels.engine import Activity, Batch, Engine
@@ -20,34 +19,36 @@ class _Timed:
     """Passes everything on to an engine, and adds up the time inside `run`."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self.seconds = engine, np.zeros(2)
+        self._engine, self.seconds = engine, 0.0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
 
     def run(self, batch: Batch) -> Activity:
-        started = _clocks()
+        started = perf_counter()
         activity = self._engine.run(batch)
-        self.seconds += _clocks() - started
+        self.seconds += perf_counter() - started
         return activity
 
 
-def engine_rate(streams: int, age: int, points: int) -> tuple[float, float]:
-    """Points a second, elapsed and of processor time, without the first batch or any encoding."""
-    engine: Any = _Timed(open_engine(PRESETS["default"], "cpu", streams))
-    pool, traffic, settings = StreamPool(engine), Traffic(range(streams)), Settings.parse({})
-    slots = np.arange(streams, dtype=np.int32)
-    for slot in range(streams):
-        pool.open(slot, settings)
-    while (taken := min(points, age - traffic.age)) > 0:
-        times, values = traffic.advance(taken)
-        pool.score(Points(slots, np.arange(streams + 1) * taken, times * SECOND, values))
-        if traffic.age == points:
-            engine.seconds[:] = 0
-    engine.close()
-    elapsed, processor = streams * (age - points) / engine.seconds
-    return float(elapsed), float(processor)
+class EngineAlone:
+    """A CPU engine with no server around it."""
 
+    def __init__(self, streams: int) -> None:
+        self._engine = _Timed(open_engine(PRESETS["default"], "cpu", streams))
+        self._pool, self._traffic = StreamPool(cast(Engine, self._engine)), Traffic(range(streams))
+        self._slots = np.arange(streams, dtype=np.int32)
+        for slot in range(streams):
+            self._pool.open(slot, Settings.parse({}))
 
-def _clocks() -> NDArray[np.float64]:
-    return np.array([perf_counter(), process_time()])
+    def seconds_until(self, age: int, points: int) -> float:
+        """In batches of `points` for each stream. Encoding and scoring are not counted."""
+        self._engine.seconds = 0.0
+        while (taken := min(points, age - self._traffic.age)) > 0:
+            times, values = self._traffic.advance(taken)
+            offsets = np.arange(len(self._slots) + 1) * taken
+            self._pool.score(Points(self._slots, offsets, times * SECOND, values))
+        return self._engine.seconds
+
+    def close(self) -> None:
+        self._engine.close()

@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -44,6 +46,15 @@ class ServerProcess:
             return httpx.get(f"{self.url}/readyz", verify=False, trust_env=False).is_success
         except httpx.TransportError:
             return False
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Only for a server without workers, which would take the pause for its death."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def kill(self) -> None:
         self.process.kill()
