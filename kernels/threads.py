@@ -30,7 +30,10 @@ def _executor(process: int) -> ThreadPoolExecutor:
 
 
 def across_streams(
-    work: Callable[[int, int], None], offsets: NDArray[np.int64], least_points: int
+    work: Callable[[int, int], None],
+    offsets: NDArray[np.int64],
+    least_points: int,
+    cores: int | None = None,
 ) -> None:
     """Call `work(first, stop)` on runs of streams that together cover the batch.
 
@@ -39,7 +42,8 @@ def across_streams(
     """
     streams, points = len(offsets) - 1, int(offsets[-1])
     runs = min(streams, points // least_points)
-    if runs <= 1 or (cores := core_count()) == 1:
+    cores = 1 if runs <= 1 else cores or core_count()
+    if cores == 1:
         work(0, streams)
         return
     runs = min(runs, cores * RUNS_PER_CORE)

@@ -23,6 +23,7 @@ _POINTS_WORTH_A_THREAD = 128
 class CpuEngine:
     def __init__(self, shape: ModelShape, capacity: int, link: "CpuLink | None" = None) -> None:
         self.shape, self.capacity, self._link = shape, capacity, link
+        self.cores: int | None = None  # How many to use, if not all.
         self._pool = Pool(shape, Shard(link.rank, link.size) if link else Shard(), capacity)
         self._untrained = untrained_state(shape).part(self._pool.columns)
         self._idle_scratch: list[Blocks] = []
@@ -55,7 +56,7 @@ class CpuEngine:
         if self._link:
             Lockstep(self._pool, self._link, batch, raw_score, bitsets).run()
         else:
-            across_streams(run_streams, batch.offsets, _POINTS_WORTH_A_THREAD)
+            across_streams(run_streams, batch.offsets, _POINTS_WORTH_A_THREAD, self.cores)
         return Activity(raw_score, bitsets if active_columns else None)
 
     def export(self, slot: int) -> ModelState:

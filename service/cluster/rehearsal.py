@@ -14,6 +14,7 @@ from colonnade.service.detect.settings import Settings
 from colonnade.service.store.blobs import pack_rows, pack_runs, unpack_joined, unpack_rows
 from colonnade.service.store.history import History
 from colonnade.service.store.progress import UNSTARTED, advance
+from colonnade.service.store.rows import spans
 
 
 async def rehearse(pools: Sequence[Pool], history: History) -> None:
@@ -29,4 +30,5 @@ async def rehearse(pools: Sequence[Pool], history: History) -> None:
     unpack_rows(pack_rows(rows))
     unpack_joined(pack_runs(rows, admission.offsets))
     advance(np.full(1, UNSTARTED), zero, admission.offsets, rows.records, 0)
+    spans(zero, zero)
     history.between(zero, zero, zero)  # No stream has the key 0.

@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.kernels.jit import jit
 from colonnade.service.cluster.admission import Admission
 from colonnade.service.cluster.submission import Submission
 from colonnade.service.detect.points import Status
 from colonnade.service.store.blobs import pack, unpack
 from colonnade.service.store.history import History, index_in
-from colonnade.service.store.rows import Index, Rows, spans
+from colonnade.service.store.rows import Index, Rows, Table
 
 _BYTE, _INTEGER = np.dtype("u1"), np.dtype("<i8")
 
@@ -59,11 +60,18 @@ def repeat(submission: Submission, summary: bytes, history: History) -> Rows:
 
 def admitted_rows(submission: Submission, admission: Admission, keys: Index, at: Index) -> Rows:
     """The rows to score, in the streams `keys`, whose logs go on from the positions `at`."""
-    order, counts = admission.order, np.diff(admission.offsets)
+    order = admission.order
     fields = submission.fields.take(order)[0] if submission.fields else None
     rows = Rows.unscored(admission.timestamps[order], submission.values[order], fields)
-    rows.records["key"], rows.records["position"] = np.repeat(keys, counts), spans(at, counts)
+    _place_in_logs(rows.records, admission.offsets, keys, at)
     return rows
+
+
+@jit
+def _place_in_logs(records: Table, offsets: Index, keys: Index, at: Index) -> None:
+    for stream, key in enumerate(keys):
+        for row in range(offsets[stream], offsets[stream + 1]):
+            records[row]["key"], records[row]["position"] = key, at[stream] + row - offsets[stream]
 
 
 def _fill_gaps(

@@ -32,17 +32,6 @@ RECORD = np.dtype(
 )
 ENTRY = np.dtype([("value", "<f8"), ("contribution", "<f8"), ("name", "<i4"), ("kind", "u1")])
 
-_SCORED = (
-    "status",
-    "anomaly_score",
-    "raw_score",
-    "expected",
-    "reason",
-    "flags",
-    "is_anomaly",
-    "ongoing",
-)
-
 Table = NDArray[Any]  # A structured array.
 Index = NDArray[np.integer[Any]]
 
@@ -153,14 +142,38 @@ class Rows:
         return Fields(self.names, self.entry_offsets, keys, kinds, values)
 
     def set_scores(self, scores: Scores, first_row: int = 0, first_entry: int = 0) -> None:
-        for name in _SCORED:
-            self.records[name] = getattr(scores, name)[first_row : first_row + len(self)]
+        _set_scores(
+            self.records,
+            first_row,
+            (scores.anomaly_score, scores.raw_score, scores.expected),
+            (scores.status, scores.reason, scores.flags),
+            (scores.is_anomaly, scores.ongoing),
+        )
         if scores.contributions is not None:
             stop = first_entry + len(self.entries)
             self.entries["contribution"] = scores.contributions[first_entry:stop]
 
     def _entries_of(self, index: Index) -> NDArray[np.int64]:
         return spans(self.entry_offsets[index], self.records["entries"][index].astype(np.int64))
+
+
+@jit
+def _set_scores(
+    records: Table,
+    first: int,
+    numbers: tuple[NDArray[np.float64], ...],
+    codes: tuple[NDArray[np.uint8], ...],
+    marks: tuple[NDArray[np.bool_], ...],
+) -> None:
+    """In one pass over the records, where NumPy would take one for each column."""
+    (anomaly_score, raw_score, expected), (status, reason, flags) = numbers, codes
+    is_anomaly, ongoing = marks
+    for place in range(len(records)):
+        record, row = records[place], first + place
+        record["anomaly_score"], record["raw_score"] = anomaly_score[row], raw_score[row]
+        record["expected"], record["status"] = expected[row], status[row]
+        record["reason"], record["flags"] = reason[row], flags[row]
+        record["is_anomaly"], record["ongoing"] = is_anomaly[row], ongoing[row]
 
 
 def stream_order(rows: Rows) -> tuple[Index, NDArray[np.uint32], NDArray[np.int64]]:

@@ -104,11 +104,14 @@ def test_only_the_decrement_parts_a_later_ending_from_the_first_context(
 
 
 def test_thresholds_find_the_target_sparsity_and_a_reset_keeps_them(device):
-    shape = ModelShape(columns=256, inhibition="threshold", threshold_start=8, threshold_rate=256)
+    # A sanitizer takes milliseconds a step, so the GPU gets a loop that settles sooner.
+    rate, duty_shift, rounds = (256, 10, 120) if device == "cpu" else (1024, 6, 3)
+    steering = {"threshold_start": 8, "threshold_rate": rate, "duty_shift": duty_shift}
+    shape = ModelShape(columns=256, inhibition="threshold", **steering)
     random, engine = np.random.default_rng(0), open_engine(shape, device, 1)
     engine.clear(0, 0)
-    inputs = pack([random.choice(512, 27, replace=False) for _ in range(2000)], shape)
-    for _ in range(30):
+    inputs = pack([random.choice(512, 27, replace=False) for _ in range(500)], shape)
+    for _ in range(rounds):
         firing = engine.run(batch_of({0: inputs}), active_columns=True).active_columns
     assert np.bitwise_count(firing).sum() / len(inputs) == pytest.approx(5, rel=0.3)
     thresholds = engine.export(0).thresholds

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.kernels.devices import open_engine
+from colonnade.kernels.cpu.engine import CpuEngine
 from colonnade.kernels.presets import PRESETS
 from colonnade.kernels.shape import ModelShape
 from colonnade.kernels.threads import core_count
@@ -22,6 +22,7 @@ from colonnade.service.detect.detector import Detector
 from colonnade.service.detect.points import Points
 
 EVERY = 4  # BrainBlocks would take half a minute over all the files.
+ROUNDS = 3
 NO_BRAINBLOCKS = "BrainBlocks is not installed; `pip install brainblocks` builds it with CMake."
 
 
@@ -47,9 +48,15 @@ def core(points: Points) -> Iterator[Figure]:
 
 def cores(points: Points) -> Iterator[Figure]:
     shape = PRESETS["default"]
-    rates = over_cores(encode(points, shape)[::EVERY], shape)
-    for count, rate in rates.items():
-        yield Figure("cores", "engine, a stream to a core", count, rate, f"{rate / rates[1]:.1f} ×")
+    inputs = encode(points, shape)[::EVERY]
+    for what, batches in (
+        (f"engine, {len(inputs)} streams to a core", [inputs]),
+        ("engine, a stream to a core", np.split(inputs, len(inputs))),
+    ):
+        rates = over_cores(batches, shape)
+        for count, rate in rates.items():
+            note = f"{rate / rates[1]:.1f} × on {count} of {core_count()} cores"
+            yield Figure("cores", what, count * len(batches[0]), rate, note)
 
 
 def one_core(points: Points, every: int = 1) -> OneCore:
@@ -59,7 +66,7 @@ def one_core(points: Points, every: int = 1) -> OneCore:
     values = points.values.reshape(len(inputs), -1)
     times = points.timestamps.reshape(len(inputs), -1).astype("datetime64[us]")
     rivals: list[Callable[[int], object]] = [
-        lambda stream: _run_engine(shape, inputs[stream], 1),
+        lambda stream: _run_engine(shape, inputs[stream : stream + 1], 1),
         lambda stream: Detector(device="cpu").score(values[stream], times[stream]),
     ]
     if find_spec("brainblocks"):
@@ -77,19 +84,24 @@ def one_core(points: Points, every: int = 1) -> OneCore:
     return OneCore(engine, detector, brainblocks[0] if brainblocks else None)
 
 
-def over_cores(inputs: NDArray[np.uint32], shape: ModelShape) -> dict[int, float]:
-    """Steps for each second of wall time on 1, 2, 4 ... all cores, with a stream to a core."""
-    _run_engine(shape, inputs[0], core_count())  # Compiles, and starts the threads.
-    rates = {}
-    for cores in sorted({core_count(), *(1 << bit for bit in range(core_count().bit_length()))}):
-        seconds = sum(_run_engine(shape, rows, cores) for rows in inputs)
-        rates[cores] = cores * inputs.shape[0] * inputs.shape[1] / seconds
-    return rates
+def over_cores(batches: list[NDArray[np.uint32]], shape: ModelShape) -> dict[int, float]:
+    """Steps for each second of wall time on 1, 2, 4 ... all cores: the median of a few rounds."""
+    _run_engine(shape, batches[0][:1], core_count())  # Compiles, and starts the threads.
+    counts = sorted({core_count(), *(1 << bit for bit in range(core_count().bit_length()))})
+    seconds = [
+        [sum(_run_engine(shape, files, cores) for files in batches) for cores in counts]
+        for _ in range(ROUNDS)
+    ]
+    steps = sum(files.shape[0] * files.shape[1] for files in batches)
+    rates = np.multiply(counts, steps) / np.median(seconds, axis=0)
+    return dict(zip(counts, rates.tolist(), strict=True))
 
 
-def _run_engine(shape: ModelShape, rows: NDArray[np.uint32], streams: int) -> float:
-    """Give the wall time of the steps alone."""
-    engine, batch = open_engine(shape, "cpu", streams), repeated_batch(rows[None], streams)
+def _run_engine(shape: ModelShape, files: NDArray[np.uint32], cores: int) -> float:
+    """One batch, with a stream of each file for each core. Gives the wall time of the steps."""
+    streams = len(files) * cores
+    engine, batch = CpuEngine(shape, streams), repeated_batch(files, streams)
+    engine.cores = cores
     for slot in range(streams):
         engine.clear(slot, slot)
     start = time.perf_counter()
