@@ -3,7 +3,7 @@
 from colonnade.kernels.cpu import lanes
 from colonnade.kernels.cpu.compiler import inner
 from colonnade.kernels.cpu.context import active_sources, possible_sources
-from colonnade.kernels.cpu.lanes import count_bits, least, lowest_bit
+from colonnade.kernels.cpu.lanes import count_bits, lowest_bit
 from colonnade.kernels.cpu.layout import (
     CHUNK,
     LOOK_AHEAD,
@@ -111,10 +111,11 @@ def grow(
 ) -> None:
     """Connect to those of `walk` winners from `first` that it lacks, up to the growth target."""
     at, winners = segment * SYNAPSES, scratch.winners
-    held, lacking = lanes.load(model.sources, at), 0
-    for place in range(walk - 1, -1, -1):
-        lacking += lacking + ((held == winners[first + place]) & active == 0)
-    wanted = least(rules.growth_target - count_bits(active), count_bits(lacking))
+    held, short = lanes.load(model.sources, at), rules.growth_target - count_bits(active)
+    lacking = wanted = place = 0
+    while wanted < short and place < walk:
+        lacks = (held == winners[first + place]) & active == 0
+        lacking, wanted, place = lacking | lacks << place, wanted + lacks, place + 1
 
     strengths = lanes.load(model.permanences, at)
     slots = strengths == 0
