@@ -10,7 +10,13 @@ from colonnade.service.cli.main import app
 
 @pytest.mark.parametrize(
     ("case", "unit"),
-    [("bulk", "points/s"), ("share", "%"), ("fleet", "ms"), ("remote-write", "samples/s")],
+    [
+        ("bulk", "points/s"),
+        ("share", "%"),
+        ("fleet", "ms"),
+        ("steady", "µs/point"),
+        ("remote-write", "samples/s"),
+    ],
 )
 def test_a_small_run_reports_its_figures(tmp_path, case, unit):
     flags = ["--device", "cpu", "--streams", "8", "--age", "200", "--folder", str(tmp_path)]

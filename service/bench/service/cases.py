@@ -25,6 +25,7 @@ REQUEST_STREAMS, REQUEST_POINTS = 1000, 100
 _CONNECTIONS = 3
 _TIMED_AGE = 50_000  # By then every stream has fallen due for a snapshot.
 _TURN_POINTS = 5 * REQUEST_POINTS
+_STEADY_POINTS = 1000
 _TICKS, _SINGLES = 30, 2000
 _SCORED = ("points_total ok", "points_total warming_up")
 
@@ -177,20 +178,29 @@ def remote_write_case(run: Run) -> Iterator[Figure]:
 
 
 def steady_case(run: Run) -> Iterator[Figure]:
-    """The server's memory and processor time, at a tenth of a stream's age and at the whole."""
+    """The server's memory and time, at a tenth of a stream's age and at the whole.
+
+    A second stream is then brought to that tenth. The two take turns, and so meet the same noise.
+    """
     streams, age = run.streams or 1, run.age or 2_000_000
-    stretch = max(age // 20, 1)
-    with run.server(streams, history="2MB") as server:
-        connection, traffic = Connection(server.url), Traffic(range(streams))
-        for mark in (2 * stretch, age):
-            connection.pour(traffic.until(mark - stretch, 1000))
-            (before, _), started = _usage(server), perf_counter()
-            connection.pour(traffic.until(mark, 1000))
-            seconds, (after, memory) = perf_counter() - started, _usage(server)
-            scale = 1e6 / stretch / streams
-            yield Figure(f"at {mark:,} points, time", seconds * scale, "µs/point")
-            yield Figure(f"at {mark:,} points, processor", (after - before) * scale, "µs/point")
-            yield Figure(f"at {mark:,} points, memory", memory / 1e6, "MB")
+    with run.server(2 * streams, history="2MB") as server:
+        connection, marks = Connection(server.url), (max(age // 10, 1), age)
+        young, old = Traffic(range(streams)), Traffic(range(streams))
+        young.ids = [f"young/{stream}" for stream in old.ids]
+        for mark in marks:
+            connection.pour(old.until(mark, _STEADY_POINTS))
+            yield Figure(f"at {mark:,} points, memory", _resident_bytes(server) / 1e6, "MB")
+        connection.pour(young.until(marks[0], _STEADY_POINTS))
+        turns = [
+            [
+                connection.post("/v1/points", one.arrow(_STEADY_POINTS), ARROW)
+                for one in (young, old)
+            ]
+            for _ in range(max(age // 40 // _STEADY_POINTS, 1))
+        ]
+    scale = 1e6 / _STEADY_POINTS / streams
+    for mark, seconds in zip(marks, np.median(turns, axis=0).tolist(), strict=True):
+        yield Figure(f"from {mark:,} points, time", seconds * scale, "µs/point")
 
 
 CASES: dict[str, Callable[[Run], Iterator[Figure]]] = {
@@ -255,9 +265,7 @@ def _restore(server: ServerProcess, traffic: Traffic) -> Iterator[Figure]:
     yield Figure("  in launches", metrics["launch_seconds_total"], "s")
 
 
-def _usage(server: ServerProcess) -> tuple[float, int]:
-    """Processor seconds and resident bytes, of the server and its workers."""
+def _resident_bytes(server: ServerProcess) -> int:
+    """Of the server and its workers."""
     front = psutil.Process(server.process.pid)
-    processes = [front, *front.children(recursive=True)]
-    seconds = sum(sum(process.cpu_times()[:2]) for process in processes)
-    return seconds, sum(process.memory_info().rss for process in processes)
+    return sum(process.memory_info().rss for process in (front, *front.children(recursive=True)))
