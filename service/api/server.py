@@ -26,6 +26,7 @@ log = logging.getLogger("colonnade")
 DRAIN_SECONDS = 25
 _THREADS = 32  # Whatever the cores, or a few backfills and snapshots would hold them all.
 _SWITCH_SECONDS = 0.0005  # Python's 5 ms would let a background thread hold up a point that long.
+_OBJECTS_A_COLLECTION = 20_000  # More than a request makes, so it seldom pays for one.
 
 
 def serve(options: Options, host: str, port: int) -> None:
@@ -36,6 +37,7 @@ def serve(options: Options, host: str, port: int) -> None:
         )
     keep_freed_memory()
     sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     with _listen(host, port) as listener:
         uvloop.run(_run(create_app(options), options, listener))
 

@@ -67,7 +67,7 @@ class RemoteWrite:
         self._waiting += len(samples.times)
         try:
             # A rate needs the sample before it, so requests that share a stream take turns.
-            faults = await self._turns.run(samples.streams, partial(self._store, samples))
+            faults = await self._turns.run(samples.streams.tolist(), partial(self._store, samples))
         finally:
             self._waiting -= len(samples.times)
         if faults:
@@ -100,9 +100,10 @@ class RemoteWrite:
         except Problem as problem:
             raise _try_again(problem.detail) if problem.status in RETRYABLE else problem from None
         core.idle(made.ended)  # A stream's last point, if it was here, has undone that.
-        refused = [digest(stream) for stream in outcome.refused]
-        stored = ~np.isin(made.changed["stream"], refused)
-        self._table.update(made.changed.compress(stored))
+        changed = made.changed
+        if outcome.refused:
+            changed = changed[~np.isin(changed["stream"], list(map(digest, outcome.refused)))]
+        self._table.update(changed)
 
         statuses = outcome.rows.records["status"]
         self._count(samples, made, statuses)

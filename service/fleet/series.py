@@ -10,6 +10,7 @@ from threading import Lock
 
 import numpy as np
 
+from colonnade.service.fleet.lookup import merge, order_by, overwrite, run_starts
 from colonnade.service.fleet.rates import (
     LATE,
     POINT,
@@ -43,7 +44,7 @@ class Conversion:
 
 
 class SeriesTable:
-    """The committed records, sorted by stream. Any thread may use it."""
+    """The committed records, sorted by stream and key. Any thread may use it."""
 
     def __init__(self) -> None:
         self._keep(np.empty(0, SERIES))
@@ -53,17 +54,11 @@ class SeriesTable:
         """Work out the points that these samples make, and change nothing."""
         ids, blanks, owners, times = samples.streams, samples.blanks, samples.owners, samples.times
         with self._lock:
-            peers = self._records.take(self._rows_of(blanks))
-        _, first, places = np.unique(
-            np.concatenate([peers["key"], blanks["key"]]), return_index=True, return_inverse=True
-        )
-        series = _joined(peers, blanks).take(first)
-        # Stable, so that members are always summed in the order of their keys.
-        by_stream = np.argsort(series["stream"], kind="stable")
-        series = series.take(by_stream)
-        members = np.argsort(by_stream)[places[len(peers) :]][owners]
-
-        order = np.lexsort((times, series["stream"][members]))
+            peers = opaque(self._records).take(self._rows_of(blanks)).view(SERIES)
+        # Members are always summed in the order of their keys.
+        series, places = merge(peers, blanks, order_by(blanks["stream"], blanks["key"]))
+        members = places[owners]
+        order = order_by(series["stream"][members], times)
         members, owners, times, values = (
             members[order],
             owners[order],
@@ -78,33 +73,28 @@ class SeriesTable:
             outcomes[late & np.isin(members, members[outcomes == REPEATED])] = REPEATED
 
         points = outcomes == POINT
-        streams = series["stream"][members]
-        _, first, index = np.unique(streams[points], return_index=True, return_inverse=True)
-        stale = owners[outcomes == STALE]
-        running = series["stream"][~series["ended"]]
+        firsts = run_starts(series["stream"][members[points]])
+        if len(stale := owners[outcomes == STALE]):
+            stale = stale[~np.isin(blanks["stream"][stale], series["stream"][~series["ended"]])]
         return Conversion(
-            [ids[owner] for owner in owners[points][first].tolist()],
-            index,
+            ids[owners[points][firsts]].tolist(),
+            np.cumsum(firsts) - 1,
             times[points],
             values[points],
             outcomes,
-            series.take(_distinct(members)),
-            [ids[owner] for owner in stale[~np.isin(blanks["stream"][stale], running)]],
-            [ids[owner] for owner in _distinct(owners[outcomes == LATE]).tolist()],
+            opaque(series).take(_distinct(members)).view(SERIES),
+            ids[stale].tolist(),
+            ids[_distinct(owners[outcomes == LATE])].tolist(),
         )
 
     def update(self, records: Series) -> None:
+        """No series may come twice."""
         with self._lock:
-            rows = self._rows_of(records)
-            _, stored, given = np.intersect1d(
-                self._records["key"][rows], records["key"], assume_unique=True, return_indices=True
-            )
-            opaque(self._records)[rows[stored]] = opaque(records)[given]
-            if len(given) < len(records):
-                new = np.delete(records, given)
-                new = new.take(np.argsort(new["stream"]))
-                places = np.searchsorted(self._streams, new["stream"])
-                self._keep(np.insert(opaque(self._records), places, opaque(new)).view(SERIES))
+            places = overwrite(self._records, records)
+            if len(new := np.flatnonzero(places >= 0)):
+                new = new[order_by(records["stream"][new], records["key"][new])]
+                table = np.insert(opaque(self._records), places[new], opaque(records)[new])
+                self._keep(table.view(SERIES))
 
     def members(self, streams: list[str]) -> Series:
         """A copy of these streams' records."""
@@ -144,7 +134,7 @@ class SeriesLog:
         self._room = LOG_RECORDS
 
     def append(self, connection: sqlite3.Connection, records: Series, now: int) -> None:
-        records = records[records["counter"] | (records["merge"] != 0) | records["ended"]]
+        records = opaque(records)[records["counter"] | (records["merge"] != 0) | records["ended"]]
         if len(records):
             connection.execute("INSERT INTO fleet_series VALUES (NULL, ?)", [records.tobytes()])
             self._room -= len(records)
@@ -167,11 +157,7 @@ class SeriesLog:
 def _distinct(numbers: Integers) -> Integers:
     """Several times quicker than `np.unique`, which hashes."""
     numbers = np.sort(numbers)
-    return np.concatenate([numbers[:1], numbers[1:][numbers[1:] != numbers[:-1]]])
-
-
-def _joined(first: Series, second: Series) -> Series:
-    return np.concatenate([opaque(first), opaque(second)]).view(SERIES)
+    return numbers[run_starts(numbers)]
 
 
 def _latest(records: Series) -> Series:

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +43,7 @@ class Tracker:
         # When each stream's last value arrived. One that has had only backfill is not here.
         self._heard, self._started = dict(heard), now
         self._leaving: dict[str, int] = {}  # Taken from `_heard` by an uncommitted deletion.
-        self._rules = Rules()
+        self._rules, self._watches_silence = Rules(), False
         self._policies: dict[str, Policy] = {}
         self._watched: dict[str, int] = {}  # How long each of these streams may be silent.
         self._last_id: int | None = None  # None until the open incidents are read from disk.
@@ -53,6 +53,7 @@ class Tracker:
 
     def use(self, db: sqlite3.Connection, rules: Rules, now: int) -> None:
         self._rules, self._policies, self._watched = rules, {}, {}
+        self._watches_silence = any(rule.silence_after for rule in rules.rules)
         self._watch(list(self._heard))
         # Or a receiver whose URL was just corrected would never hear of present trouble.
         if newcomers := outbox.enrol(db, rules.notify):
@@ -123,13 +124,13 @@ class Tracker:
     def _hear(
         self, ids: list[str], live: NDArray[np.bool_], lagging: NDArray[np.bool_], now: int
     ) -> None:
-        heard = dict.fromkeys(compress(ids, live.tolist()), now)
-        self._watch([stream for stream in heard if stream not in self._heard])
-        heard |= {
-            stream: now for stream in compress(ids, lagging.tolist()) if stream in self._heard
-        }
-        self._heard |= heard
-        for stream in self.silences.keys() & heard.keys():
+        heard = list(compress(ids, live.tolist()))
+        if self._watches_silence:
+            self._watch([stream for stream in heard if stream not in self._heard])
+        if lagging.any():
+            heard += filter(self._heard.__contains__, compress(ids, lagging.tolist()))
+        self._heard.update(zip(heard, repeat(now)))
+        for stream in self.silences.keys() & heard if self.silences else ():
             self._resolve(self.silences[stream], "recovered", now)
 
     def _resume(self, last: Incident, rows: Rows, row: int) -> Incident | None:
@@ -246,7 +247,7 @@ class Tracker:
         return now - max(self._heard.get(stream, 0), self._started)
 
     def _watch(self, streams: list[str]) -> None:
-        if any(rule.silence_after for rule in self._rules.rules):
+        if self._watches_silence:
             for stream in streams:
                 if seconds := self._policy(stream).silence_after:
                     self._watched[stream] = seconds
