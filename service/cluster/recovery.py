@@ -14,14 +14,15 @@ import numpy as np
 from colonnade.service.cluster.placement import Demand, Placement
 from colonnade.service.cluster.pools import Pool
 from colonnade.service.cluster.registry import Registry
+from colonnade.service.cluster.replay import STRETCH, replay
 from colonnade.service.cluster.turns import Turns, finish_all
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.detect.settings import Settings
 from colonnade.service.detect.snapshot import Snapshot
 from colonnade.service.problems import Problem, quote
-from colonnade.service.store.catalog import Change, Origin, read_origins
+from colonnade.service.store.catalog import Origin, read_origins
 from colonnade.service.store.errors import StoreError
-from colonnade.service.store.rows import Index, Rows, offsets_of
+from colonnade.service.store.rows import Index, offsets_of
 from colonnade.service.store.store import Store
 
 log = logging.getLogger("colonnade")
@@ -75,10 +76,10 @@ class Recovery:
         return await pool.call(lambda streams: streams.export(slot))
 
     def waves(self, numbers: Index) -> Iterator[Index]:
-        """Runs of streams whose logs are short enough to be read at once."""
+        """Runs of streams, few enough that a stretch of all their logs can be read at once."""
         registry = self._registry
         backlog = registry.progress["position"][numbers] - registry.state["covered"][numbers]
-        ends, first = offsets_of(backlog), 0
+        ends, first = offsets_of(np.minimum(backlog, STRETCH)), 0
         while first < len(numbers):
             stop = int(ends.searchsorted(ends[first] + _WAVE_POINTS, "right")) - 1
             stop = min(max(stop, first + 1), first + _WAVE_STREAMS)
@@ -117,15 +118,9 @@ class Recovery:
         for first in range(0, len(numbers), step):
             starts = await asyncio.to_thread(self._read_starts, origins[first : first + step])
             await self._install(pool, numbers[first : first + step], starts)
-        firsts = np.array([origin.covered for origin in origins])
-        rows = await asyncio.to_thread(self._store.history().between, keys, firsts, ends)
-        if len(rows) != (ends - firsts).sum():
-            raise StoreError("part of its log is missing")
-        logged = _score_bits(rows)
-        await _replay(pool, self._registry.state["slot"][numbers], origins, ends - firsts, rows)
-        self.replayed += len(rows)
-        if not np.array_equal(_score_bits(rows), logged):
-            raise StoreError("replaying its log does not give the scores that were stored")
+        slots = self._registry.state["slot"][numbers]
+        await replay(pool, self._store, keys, slots, origins, ends)
+        self.replayed += int(ends.sum()) - sum(origin.covered for origin in origins)
 
     def _read_starts(self, origins: list[Origin]) -> list[Snapshot | Settings]:
         read = self._store.snapshots.read
@@ -164,35 +159,3 @@ class Recovery:
         log.error("%s", detail)
         self._registry.damaged[number] = Problem(409, "stream_damaged", detail, "stream")
         self._placement.release(np.array([number]))
-
-
-async def _replay(
-    pool: Pool, slots: Index, origins: list[Origin], counts: Index, rows: Rows
-) -> None:
-    """In rounds: every stream runs up to its next change, and then the changes are made."""
-    offsets = offsets_of(counts)
-    starts = offsets[:-1]
-    for turn in range(1 + max(len(origin.changes) for origin in origins)):
-        stops, changes = offsets[1:].copy(), {}
-        for index, origin in enumerate(origins):
-            if turn < len(origin.changes):
-                change = changes[int(slots[index])] = origin.changes[turn]
-                stops[index] = offsets[index] + change.position - origin.covered
-        await pool.score(slots.astype(np.int32), starts, stops - starts, rows)
-        if changes:
-            await pool.call(partial(apply_changes, changes))
-        starts = stops
-
-
-def apply_changes(changes: dict[int, Change], streams: StreamPool) -> None:
-    for slot, change in changes.items():
-        if change.settings is None:
-            streams.reset(slot)
-        else:
-            streams.configure(slot, change.settings)
-
-
-def _score_bits(rows: Rows) -> Index:
-    """One word a row that changes if either of its scores does."""
-    anomaly, raw = (rows.records[name].view(np.int64) for name in ("anomaly_score", "raw_score"))
-    return np.add(anomaly, raw * 3)

@@ -11,8 +11,8 @@ import numpy as np
 from colonnade.kernels.presets import PRESETS
 from colonnade.service.cluster import clock
 from colonnade.service.cluster.placement import unserved
-from colonnade.service.cluster.recovery import apply_changes
 from colonnade.service.cluster.registry import UNKNOWN
+from colonnade.service.cluster.replay import apply_changes
 from colonnade.service.cluster.submission import id_problem
 from colonnade.service.cluster.turns import finish_all
 from colonnade.service.detect.points import NO_TIME

@@ -3,6 +3,7 @@
 import pytest
 
 from colonnade import Detector
+from colonnade.service.cluster import replay
 from support.fleet import history, path_of, post, stream_ids
 from support.server import serving
 from support.streams import detected, problem, scores_of, signal
@@ -20,7 +21,9 @@ ODD_IDS = [
 ]
 
 
-def test_the_log_replays_resets_and_settings_in_their_places(tmp_path):
+@pytest.mark.parametrize("stretch", [75, 110, replay.STRETCH])
+def test_the_log_replays_resets_and_settings_in_their_places(tmp_path, monkeypatch, stretch):
+    monkeypatch.setattr(replay, "STRETCH", stretch)
     detector = Detector(device="cpu", seed=7)
     steps = [{"learning": False}, None, {"learning": True, "sensitivity": "high"}, None, {}, {}]
     for number, change in enumerate(steps):
@@ -37,6 +40,24 @@ def test_the_log_replays_resets_and_settings_in_their_places(tmp_path):
             else:
                 detector.configure(**change)
                 assert http.put("/v1/streams/a", json=change).json()["points_seen"] == part.stop
+
+
+def test_logs_of_unlike_lengths_replay_together(tmp_path, monkeypatch):
+    monkeypatch.setattr(replay, "STRETCH", 64)
+    resets_and_ends = {"a": (64, 300), "b": (10, 20), "c": (128, 128), "d": (0, 65)}
+    with serving(tmp_path) as http:
+        for stream, (reset, end) in resets_and_ends.items():
+            http.put(path_of(stream), json={}).raise_for_status()
+            post(http, stream, TIMES[:reset], VALUES[:reset])
+            http.post(f"{path_of(stream)}/reset").raise_for_status()
+            post(http, stream, TIMES[reset:end], VALUES[reset:end])
+    with serving(tmp_path) as http:
+        for stream, (reset, end) in resets_and_ends.items():
+            detector = Detector(device="cpu")
+            detector.score(VALUES[:reset], TIMES[:reset])
+            detector.reset()
+            expected = detected(TIMES[reset:], VALUES[reset:], detector)[end - reset :]
+            assert scores_of(post(http, stream, TIMES[end:], VALUES[end:])) == expected
 
 
 @pytest.mark.parametrize(
