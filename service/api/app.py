@@ -12,6 +12,7 @@ from colonnade.service.api.errors import handle_errors
 from colonnade.service.api.guard import Guard
 from colonnade.service.api.intake import Intake
 from colonnade.service.api.routes import health, history, points, streams
+from colonnade.service.api.shortcut import Shortcut
 from colonnade.service.api.timing import Timing
 from colonnade.service.cluster.core import open_core
 from colonnade.service.cluster.options import Options
@@ -43,6 +44,7 @@ def create_app(options: Options) -> FastAPI:
     for routes in (points, streams, history, health, fleet_routes, web_routes):
         app.include_router(routes.router)
     handle_errors(app)
+    app.add_middleware(Shortcut, points.router.routes)
     app.add_middleware(Intake, options.max_body_bytes)
     app.add_middleware(Guard, options)
     app.add_middleware(Timing)

@@ -16,8 +16,8 @@ from colonnade.service.store.errors import StoreError
 
 log = logging.getLogger("colonnade")
 
-_FORESEEN = (Problem, RequestValidationError, ValidationError, HTTPException)
 _FROM_STORAGE = (StoreError, sqlite3.Error, OSError)
+EXPECTED = (Problem, RequestValidationError, ValidationError, HTTPException, *_FROM_STORAGE)
 
 
 def problem_response(problem: Problem) -> Response:
@@ -51,5 +51,5 @@ def handle_errors(app: FastAPI) -> None:
         return response
 
     # After the handler for Exception, Starlette raises again and the traceback is logged.
-    for kind in (*_FORESEEN, *_FROM_STORAGE, Exception):
+    for kind in (*EXPECTED, Exception):
         app.add_exception_handler(kind, respond)

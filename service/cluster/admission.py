@@ -42,7 +42,7 @@ class Admission:
         cls, submission: Submission, verdicts: NDArray[np.uint8], timestamps: NDArray[np.int64]
     ) -> Self:
         order, counts = _group(submission.index.astype(np.int32), verdicts, len(submission.ids))
-        streams = np.flatnonzero(counts)
+        streams = counts.nonzero()[0]
         return cls(verdicts, timestamps, streams, offsets_of(counts[streams]), order)
 
     def stale(self) -> NDArray[np.intp]:

@@ -1,19 +1,13 @@
 """The service's health, for Prometheus. No label holds a user's text."""
 
 from collections.abc import Iterable, Iterator
+from time import perf_counter
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Histogram,
-    Metric,
-    ProcessCollector,
-    Summary,
-)
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
 from colonnade.service.detect.points import STATUSES, Status
@@ -24,6 +18,27 @@ if TYPE_CHECKING:
 
 STAGES = ("read", "wait", "admit", "load", "score", "commit", "reply")
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+
+
+class Stages(Collector):
+    """Only the event loop adds to it, so it does without the locks of a `Summary`."""
+
+    def __init__(self) -> None:
+        self._counts, self._seconds = dict.fromkeys(STAGES, 0), dict.fromkeys(STAGES, 0.0)
+
+    def passed(self, stage: str, began: float) -> float:
+        """Returns the time now, at which the next stage begins."""
+        now = perf_counter()
+        self._counts[stage] += 1
+        self._seconds[stage] += now - began
+        return now
+
+    def collect(self) -> Iterator[Metric]:
+        name, meaning = "colonnade_write_stage_seconds", "Time in each stage of a write."
+        family = SummaryMetricFamily(name, meaning, labels=["stage"])
+        for stage in STAGES:
+            family.add_metric([stage], self._counts[stage], self._seconds[stage])
+        yield family
 
 
 class Metrics:
@@ -46,13 +61,8 @@ class Metrics:
             buckets=_SECONDS,
             registry=self.registry,
         )
-        stages = Summary(
-            "colonnade_write_stage_seconds",
-            "Time in each stage of a write.",
-            ["stage"],
-            registry=self.registry,
-        )
-        self.stages = {stage: stages.labels(stage) for stage in STAGES}
+        self.stages = Stages()
+        self.registry.register(self.stages)
         self._launch_points = Histogram(
             "colonnade_launch_points",
             "Points in each launch.",

@@ -69,7 +69,7 @@ class Placement:
         """Each pool that holds some of these streams, and which of them."""
         homes = self._registry.state["pool"][numbers]
         for index, pool in enumerate(pools):
-            if len(members := np.flatnonzero(homes == index)):
+            if len(members := (homes == index).nonzero()[0]):
                 yield pool, members
 
     def _settle(

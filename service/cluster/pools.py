@@ -50,6 +50,11 @@ class Pool:
 
         A long request goes a launch at a time, so that short ones are served in between.
         """
+        if 0 < len(rows) <= self.pace.launch_steps:
+            offsets = offsets_of(counts)
+            if offsets[-1] == len(rows):  # Live points, which need no planning.
+                await self.batcher.submit(self.model, Piece(slots, offsets, rows))
+                return
         for streams, skipped, taken in _launches(counts, self.pace):
             offsets = offsets_of(taken)
             if offsets[-1] == len(rows):

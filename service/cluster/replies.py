@@ -22,6 +22,8 @@ def assemble(
     history: History | None,
 ) -> Rows:
     """`keys` has one for each of the submission's streams, and `scored` the admitted rows."""
+    if len(scored) == len(submission) and len(admission.streams) == 1:
+        return scored
     source = np.full(len(submission), -1)
     source[admission.order] = np.arange(len(scored))
     if len(scored) == len(submission):

@@ -58,7 +58,7 @@ class Write:
                     await off_loop(True, replies.repeat, submission, summary, history), {}
                 )
         self._numbers = self._registry.find(submission.ids)
-        unknown = np.flatnonzero(self._numbers == UNKNOWN)
+        unknown = (self._numbers == UNKNOWN).nonzero()[0]
         try:
             self._create(unknown.tolist())
             rows = await self._carry_out(core.groups.pools, preview)
@@ -87,12 +87,13 @@ class Write:
         admission = await self._admit()
         self._passed("admit")
         demand = Demand(len(self._numbers), may_surge=self._partial)
-        if unloadable := await core.recovery.load(self._numbers[admission.streams], pools, demand):
+        numbers = self._numbers[admission.streams]
+        if unloadable := await core.recovery.load(numbers, pools, demand):
             numbered = enumerate(self._numbers.tolist())
             self._refuse({place: unloadable[n] for place, n in numbered if n in unloadable})
             admission = await self._admit()
+            numbers = self._numbers[admission.streams]
         self._passed("load")
-        numbers = self._numbers[admission.streams]
         parts = list(core.placement.split(numbers, pools))
         for pool, _ in parts:
             pool.batcher.check()
@@ -100,10 +101,11 @@ class Write:
         keys, positions = progress["key"][self._numbers], progress["position"][self._numbers]
         own = keys[admission.streams], positions[admission.streams]
         rows = await off_loop(self._heavy, replies.admitted_rows, self._submission, admission, *own)
-        slots, counts = self._registry.state["slot"][numbers], np.diff(admission.offsets)
+        slots, starts = self._registry.state["slot"][numbers], admission.offsets[:-1]
+        counts = admission.offsets[1:] - starts
         try:
             await finish_all(
-                [pool.score(slots[i], admission.offsets[i], counts[i], rows) for pool, i in parts]
+                [pool.score(slots[i], starts[i], counts[i], rows) for pool, i in parts]
             )
             self._passed("score")
             reply = await self._reply(admission, keys, rows)
@@ -123,12 +125,12 @@ class Write:
         return reply
 
     def _passed(self, stage: str) -> None:
-        began, self._stage_began = self._stage_began, time.perf_counter()
-        self._core.metrics.stages[stage].observe(self._stage_began - began)
+        self._stage_began = self._core.metrics.stages.passed(stage, self._stage_began)
 
     async def _admit(self) -> Admission:
         refused = np.zeros(len(self._numbers), np.bool_)
-        refused[list(self._refused)] = True
+        if self._refused:
+            refused[list(self._refused)] = True
         last_times = self._registry.progress["last_time"][self._numbers]
         repeats = self._registry.state["repeats"][self._numbers]
         horizon = self._arrived + int(self._core.options.max_future * clock.SECOND)

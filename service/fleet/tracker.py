@@ -188,12 +188,13 @@ class Tracker:
             return "muted"
         if incident.kind == "silence":
             return None if stream in self._watched else "removed"
-        seconds = self._patience(incident)
-        if incident.calm_since is None and not self._has_ended(stream):
-            seconds = max(seconds, LOST_AFTER_SECONDS)
-        if self._silent_for(stream, now) < seconds * SECOND:
+        silent = self._silent_for(stream, now)
+        if silent < self._patience(incident) * SECOND:
             return None
-        return "no_data" if incident.calm_since is None else "recovered"
+        if incident.calm_since is not None:
+            return "recovered"
+        is_lost = silent >= LOST_AFTER_SECONDS * SECOND or self._has_ended(stream)
+        return "no_data" if is_lost else None
 
     def _open_anomaly(self, stream: str, rows: Rows, row: int) -> Incident:
         point = rows.records[row]

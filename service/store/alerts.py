@@ -35,7 +35,7 @@ class Alerts(NamedTuple):
 
 def gather(rows: Rows, arrived: int) -> list[AlertRow]:
     alerts: list[AlertRow] = []
-    for row in np.flatnonzero(rows.records["is_anomaly"]).tolist():
+    for row in rows.records["is_anomaly"].nonzero()[0].tolist():
         record = rows.records[row]
         packed = pack_rows(rows.run(row, row + 1)) if record["entries"] else None
         plain = None if packed else record.tobytes()

@@ -55,16 +55,19 @@ class _Buffer:
     FIRST_LENGTH = 1 << 22
 
     def __init__(self, layout: np.dtype[np.generic]) -> None:
-        self._table = _allocate(self.FIRST_LENGTH, layout)
+        self._use(_allocate(self.FIRST_LENGTH, layout))
         self.filled = self._table[:0]
 
     def extend(self, table: Table) -> None:
         start, stop = len(self.filled), len(self.filled) + len(table)
         if stop > len(self._table):
-            self._table = _allocate(2 * stop, self._table.dtype)
-            opaque(self._table)[:start] = opaque(self.filled)
-        opaque(self._table)[start:stop] = opaque(table)
+            self._use(_allocate(2 * stop, self._table.dtype))
+            self._opaque[:start] = opaque(self.filled)
+        self._opaque[start:stop] = table.view(self._opaque.dtype)
         self.filled = self._table[:stop]
+
+    def _use(self, table: Table) -> None:
+        self._table, self._opaque = table, opaque(table)
 
 
 def _allocate(length: int, layout: np.dtype[np.generic]) -> Table:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -92,27 +93,26 @@ async def _answer(core: Core, stream_id: str, body: bytes) -> bytes:
 async def _write(request: Request, stream_id: str | None) -> Response:
     core, key = await core_of(request), await key_of(request.headers.get("idempotency-key"))
     core.check_room()
-    with core.metrics.stages["read"].time():
-        body = await read_body(request)
-        form = _form(request, body)
-        read = _reader(request, core, form, body, stream_id)
-        submission = await off_loop(form != JSON or len(body) >= _HEAVY_BYTES, read)
+    began, body = perf_counter(), await read_body(request)
+    form = _form(request, body)
+    read = _reader(request, core, form, body, stream_id)
+    submission = await off_loop(form != JSON or len(body) >= _HEAVY_BYTES, read)
+    core.metrics.stages.passed("read", began)
     by_column, heavy = stream_id is None, len(submission) >= _HEAVY_ROWS
     wanted = _FORMS.get(_media_type(request, "accept"), form if by_column else JSON)
     encode = partial(results.encode, wanted, submission, by_column=by_column)
     early: list[asyncio.Future[bytes]] = []
 
     def encode_while_committing(rows: Rows) -> None:
-        early.append(asyncio.get_running_loop().run_in_executor(None, encode, rows))
+        early.append(asyncio.create_task(off_loop(heavy, encode, rows)))
 
     if form in (CSV, NDJSON) and is_newest_first(submission):
         backwards = np.arange(len(submission))[::-1]
         rows = (await core.write(submission.take(backwards), key=key)).rows.take(backwards)
     else:
-        preview = encode_while_committing if heavy else None
-        rows = (await core.write(submission, key=key, preview=preview)).rows
-    with core.metrics.stages["reply"].time():
-        reply = await (early[0] if early else off_loop(heavy, encode, rows))
+        rows = (await core.write(submission, key=key, preview=encode_while_committing)).rows
+    began, reply = perf_counter(), await (early[0] if early else off_loop(heavy, encode, rows))
+    core.metrics.stages.passed("reply", began)
     return Response(reply, media_type=wanted)
 
 
@@ -124,7 +124,7 @@ def _reader(
         check_query(request, TextOptions.model_fields)
         options = TextOptions.read(request.query_params)
         return partial(read_text, body, options, stream_id, most, most_bytes, core.settings_of)
-    if name := next(iter(request.query_params), None):
+    if request.scope["query_string"] and (name := next(iter(request.query_params), None)):
         raise invalid(quote(name), "only CSV and NDJSON bodies take parameters; remove it")
     if form == ARROW:
         return partial(arrow_points.read_stream, body, stream_id, most, most_bytes)
