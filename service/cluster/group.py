@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from colonnade.service.cluster.workers.wire import Message
 __all__ = ["Group", "GroupFailure"]
 
 _WATCH_SECONDS = 0.5
+_WATCHES_A_MEASURE = 10  # A measure holds up the launch that follows it.
 _DESCRIBED = ("host", "pid", "device", "device_name", "memory_used", "memory_total")
 
 
@@ -152,10 +154,12 @@ class Group:
 
     def _watch(self) -> None:
         """Notice a death while the group is idle, and keep the memory figures fresh."""
-        while not self._closing.wait(_WATCH_SECONDS):
+        for watch in count(1):
+            if self._closing.wait(_WATCH_SECONDS):
+                return
             with suppress(GroupFailure), self.connection() as hub:
                 hub.check()
-                for worker in hub.workers:
+                for worker in hub.workers if watch % _WATCHES_A_MEASURE == 0 else ():
                     if not worker.unanswered:
                         hub.post(worker, Message("measure"))
 

@@ -33,8 +33,9 @@ RECEIPT_AGE = DAY
 MOST_ALERTS = MOST_RECEIPTS = 1_000_000
 
 _PAUSE_AFTER_FAILURE = 2.0
+_SLOW_TICK = 1.0  # For chores that can wait, since each look holds up the point under way.
 _RELEASE_PERIOD = 15.0
-_SNAPSHOTS_AT_ONCE = 8
+_SNAPSHOTS_AT_ONCE, _SNAPSHOTS_WHEN_BEHIND = 8, 32
 _SNAPSHOT_SHARE = 0.1  # Of the engines' time, at most.
 _IDLE_SHARE = 1 / 8  # Of the usual backlog: an idle stream is likely to be unloaded.
 
@@ -63,9 +64,11 @@ class Upkeep:
             await self._core.rest(pause)
 
     async def snapshot(self) -> float:
-        due = self._due()[:_SNAPSHOTS_AT_ONCE]
-        if not len(due):
-            return TICK
+        if not len(due := self._due()):
+            return _SLOW_TICK
+        # Each round waits for the bulk writes under way, so a few a round can fall ever behind.
+        behind = np.count_nonzero(self._registry.backlog()[due] >= 2 * self._usual_backlog())
+        due = due[: min(max(behind, _SNAPSHOTS_AT_ONCE), _SNAPSHOTS_WHEN_BEHIND)]
         export_seconds = await self.save(self._registry.ids_of(due))
         return min(export_seconds * (1 / _SNAPSHOT_SHARE - 1), 5.0)
 
@@ -94,7 +97,8 @@ class Upkeep:
         """What frees space comes first, since compaction fails on a full disk."""
         store = self._store
         async with store.tidying:
-            await asyncio.to_thread(store.snapshots.sweep)
+            if store.snapshots.unwanted:
+                await asyncio.to_thread(store.snapshots.sweep)
             if time.monotonic() >= self._next_trim:
                 self._next_trim = time.monotonic() + self._trim_period
                 await self.trim()
@@ -109,7 +113,7 @@ class Upkeep:
         """A server that is not ready gets no writes, so it tries the disk itself."""
         if self._core.journal.failure:
             await self._core.journal.commit(_write_and_undo)
-        return TICK
+        return _SLOW_TICK
 
     async def release_memory(self) -> float:
         await asyncio.to_thread(heap.release_freed_memory)
@@ -121,15 +125,17 @@ class Upkeep:
             lambda: registry.progress[registry.progress["key"] > 0], clock.now()
         )
 
+    def _usual_backlog(self) -> int:
+        return self._options.snapshot_points or self._core.groups.pools[0].pace.snapshot_points
+
     def _due(self) -> Index:
         """Streams to snapshot, those with the most to replay first."""
         core, registry = self._core, self._registry
         pools, backlog = core.groups.pools, registry.backlog()
         keys = registry.progress["key"]
         # Streams that began together should not all fall due together.
-        usual = core.options.snapshot_points or pools[0].pace.snapshot_points
         shares = np.where(registry.idle(core.options.idle_after), _IDLE_SHARE, 1.0)
-        due = backlog >= usual * shares * (0.75 + keys % 17 / 32)
+        due = backlog >= self._usual_backlog() * shares * (0.75 + keys % 17 / 32)
         numbers = np.flatnonzero(due & (registry.state["pool"] != NO_POOL))
         numbers = numbers[core.placement.loaded(numbers, pools)]
         if self._overdue:

@@ -1,12 +1,15 @@
 """SQLite connections, set up for durable commits of large blobs."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 from colonnade.service.store.errors import StoreError
+
+T = TypeVar("T")
 
 _FILE_PRAGMAS = """
 PRAGMA page_size = 16384;
@@ -73,17 +76,29 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
         """Every query in the block sees the database as the first one did."""
-        try:
-            reader = self._idle_readers.pop()
-        except IndexError:
-            reader = self._connect()
-            reader.execute("PRAGMA query_only = ON")
+        reader = self._take_reader()
         reader.execute("BEGIN")
         try:
             yield reader
         finally:
             reader.rollback()
             self._idle_readers.append(reader)
+
+    def look_up(self, query: Callable[[sqlite3.Connection], T]) -> T:
+        """For a single statement, which needs no transaction around it."""
+        reader = self._take_reader()
+        try:
+            return query(reader)
+        finally:
+            self._idle_readers.append(reader)
+
+    def _take_reader(self) -> sqlite3.Connection:
+        try:
+            return self._idle_readers.pop()
+        except IndexError:
+            reader = self._connect()
+            reader.execute("PRAGMA query_only = ON")
+            return reader
 
     def shrink(self) -> None:
         """Give back free pages once they are over half the file; fewer are soon reused."""

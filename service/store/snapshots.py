@@ -14,7 +14,7 @@ from colonnade.service.store.folder import sync_directory
 class SnapshotFiles:
     def __init__(self, directory: Path, wanted: set[str]) -> None:
         self._directory = directory
-        self._unwanted = list(set(os.listdir(directory)) - wanted)
+        self.unwanted = list(set(os.listdir(directory)) - wanted)
 
     def write(self, key: int, position: int, snapshot: Snapshot) -> str:
         """Returns the new file's name, once it is on disk."""
@@ -39,11 +39,11 @@ class SnapshotFiles:
 
     def discard(self, names: list[str]) -> None:
         """They stay until the next sweep, which a backup holds off."""
-        self._unwanted.extend(names)
+        self.unwanted.extend(names)
 
     def sweep(self) -> None:
-        while self._unwanted:
-            (self._directory / self._unwanted.pop()).unlink(missing_ok=True)
+        while self.unwanted:
+            (self._directory / self.unwanted.pop()).unlink(missing_ok=True)
 
     def copy(self, names: set[str], target: Path) -> None:
         target.mkdir(exist_ok=True)

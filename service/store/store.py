@@ -115,12 +115,15 @@ class Store:
         return History(self._chunks, self._compacted, tuple(tail.view() for tail in self.tails))
 
     def read_now(self, query: Callable[[sqlite3.Connection], T]) -> T:
-        """On the caller's thread, for a lookup that is quicker than a change of threads."""
-        with self._log.reading() as db:
-            return query(db)
+        """On the caller's thread, for one statement that is quicker than a change of threads."""
+        return self._log.look_up(query)
 
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
-        return await asyncio.to_thread(self.read_now, query)
+        def in_one_view() -> T:
+            with self._log.reading() as db:
+                return query(db)
+
+        return await asyncio.to_thread(in_one_view)
 
     def forget(self, keys: list[int]) -> None:
         """These streams have left the catalog; their chunks go at the next trim."""
