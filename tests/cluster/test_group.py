@@ -40,8 +40,8 @@ def running(on_failure=None, **changes):
         yield group
 
 
-def batch(shape, seed):
-    lengths = {2: 60, 0: 1, 3: 0, 1: 25}
+def batch(shape, seed, longest=60):
+    lengths = {2: longest, 0: 1, 3: 0, 1: longest // 2}
     rows = {slot: wandering_patterns(shape, n, seed + slot) for slot, n in lengths.items()}
     return batch_of({slot: pack(patterns, shape) for slot, patterns in rows.items()})
 
@@ -64,6 +64,10 @@ def assert_equals_unsharded(group):
                 engine.load(0, state)
                 engine.load(1, state)
                 engine.reset(1)
+            # The first follows those edits. The rest lie on both sides of the lane's limit.
+            for longest in (1, 0, 2, 21, 22, 23, 24, 60):
+                ours, theirs = (one.run(batch(shape, seed, longest)) for one in engines)
+                assert_same(ours.raw_score, theirs.raw_score, "raw_score")
 
 
 def pids(group):
@@ -119,9 +123,9 @@ def test_two_shards_outlive_bad_calls_and_are_replaced_after_an_idle_death():
         engine.export(0)
 
 
-def seconds_to_name(group, rank, fate):
+def seconds_to_name(group, rank, fate, longest=60):
     """Until the error has named the rank, and every worker has gone with its kernels."""
-    engine, work = group.engines["odd"], batch(PRESETS["odd"], 0)
+    engine, work = group.engines["odd"], batch(PRESETS["odd"], 0, longest)
     for slot in range(4):
         engine.clear(slot, 0)
     (victim,) = (one["pid"] for one in group.describe()["workers"] if rank in one["ranks"])
@@ -135,10 +139,11 @@ def seconds_to_name(group, rank, fate):
     return time.monotonic() - began
 
 
+@pytest.mark.parametrize("longest", [2, 60], ids=["by the lane", "by ZeroMQ"])
 @pytest.mark.parametrize(("rank", "fate"), [(0, signal.SIGKILL), (1, signal.SIGSTOP)])
-def test_a_worker_lost_under_load_is_named_within_ten_seconds(rank, fate):
+def test_a_worker_lost_under_load_is_named_within_ten_seconds(rank, fate, longest):
     with running() as group:
-        assert seconds_to_name(group, rank, fate) < 10
+        assert seconds_to_name(group, rank, fate, longest) < 10
 
 
 def test_a_budget_too_small_for_one_model_is_explained():

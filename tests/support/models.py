@@ -98,7 +98,7 @@ def wandering_patterns(shape, steps, seed):
 
 def batch_of(streams, learn=None):
     """A batch from a dict of slot to input rows."""
-    inputs = np.concatenate(list(streams.values()))
+    inputs = np.ascontiguousarray(np.concatenate(list(streams.values())))
     return Batch(
         slots=np.array(list(streams), np.int32),
         offsets=np.cumsum([0, *map(len, streams.values())], dtype=np.int64),

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import socket
 import tempfile
 import threading
 import time
@@ -14,7 +15,7 @@ import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
 from colonnade.service.cluster.spec import GroupSpec, Layout
-from colonnade.service.cluster.workers import wire
+from colonnade.service.cluster.workers import lane, wire
 from colonnade.service.cluster.workers.launch import (
     Launch,
     Process,
@@ -61,15 +62,19 @@ class Hub:
         self.workers: list[Worker] = []
         self._spec, self._layout, self._closing = spec, layout, closing
         self._processes: dict[int, Process] = {}
+        self._lanes: dict[int, socket.socket] = {}  # By process id, likewise.
         self._resources = ExitStack()
         self._doorway = self._resources.enter_context(ExitStack())
         self._resources.callback(stop_workers, self._processes.values())
         try:
             endpoint = self._listen()
             for gpu in layout.gpus:
-                launch = Launch(endpoint, None, layout.device, gpu, spec.ranks_per_gpu)
-                process = start_worker(launch)
-                self._processes[process.pid] = process
+                near, far = lane.open_lane(_POLL_MS / 1000)
+                self._resources.enter_context(near)
+                with far:
+                    place = layout.device, gpu, spec.ranks_per_gpu
+                    process = start_worker(Launch(endpoint, None, *place, lane=far.fileno()))
+                self._processes[process.pid], self._lanes[process.pid] = process, near
         except (OSError, zmq.ZMQError) as error:
             self.close()
             raise GroupFailure(f"the workers cannot be reached or started: {error}") from error
@@ -110,16 +115,34 @@ class Hub:
             self.post(worker, message)
         return self.collect()
 
+    def ask_briefly(self, message: Message) -> list[Message]:
+        """Like `ask`, for a command whose reply is no longer than it is."""
+        idle = not any(worker.unanswered for worker in self.workers)
+        if not (self._lanes and idle and message.array_bytes < lane.MOST_BYTES):
+            return self.ask(message)
+        if len(data := message.to_bytes()) > lane.MOST_BYTES:
+            return self.ask(message)
+        for worker in self.workers:
+            try:
+                self._lanes[worker.facts["pid"]].send(data)
+            except OSError as error:
+                raise self._lost(worker) from error
+        deadline, replies = time.monotonic() + REPLY_SECONDS, []
+        for worker in self.workers:
+            while (reply := lane.receive(self._lanes[worker.facts["pid"]])) is None:
+                self._check_open()
+                self._check_late(worker, deadline)
+            replies.append(reply)
+        return replies
+
     def collect(self, most_unanswered: int = 0) -> list[Message]:
         """Wait until no worker is further behind than this, and give each one's latest reply."""
         deadline = time.monotonic() + REPLY_SECONDS
         while late := [worker for worker in self.workers if worker.unanswered > most_unanswered]:
             if self._wait():
                 self._take_reply()
-            elif time.monotonic() > deadline:
-                raise late[0].failure(f"did not answer within {REPLY_SECONDS:g} s")
             else:
-                self.check()
+                self._check_late(late[0], deadline)
         return [worker.reply for worker in self.workers]
 
     def check(self) -> None:
@@ -164,9 +187,17 @@ class Hub:
         return bool(hello["version"] == wire.VERSION)
 
     def _wait(self) -> bool:
+        self._check_open()
+        return bool(self._socket.poll(_POLL_MS))
+
+    def _check_open(self) -> None:
         if self._closing.is_set():
             raise GroupFailure("the group is closed")
-        return bool(self._socket.poll(_POLL_MS))
+
+    def _check_late(self, worker: Worker, deadline: float) -> None:
+        if time.monotonic() > deadline:
+            raise worker.failure(f"did not answer within {REPLY_SECONDS:g} s")
+        self.check()
 
     def _receive(self) -> tuple[bytes, Message]:
         identity, *frames = self._socket.recv_multipart(copy=False)

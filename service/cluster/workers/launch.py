@@ -27,6 +27,7 @@ class Launch:
     device: str
     gpu: int
     most_ranks: int
+    lane: int | None = None  # The descriptor of its side, if it has one.
 
 
 def start_worker(launch: Launch) -> Process:
@@ -36,6 +37,7 @@ def start_worker(launch: Launch) -> Process:
         stdin=subprocess.PIPE,
         stdout=2,  # NCCL writes its notes to stdout.
         bufsize=0,
+        pass_fds=() if launch.lane is None else (launch.lane,),
         start_new_session=True,  # Ctrl-C is for the front end, which needs its workers to drain.
     )
     assert process.stdin

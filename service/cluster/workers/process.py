@@ -13,7 +13,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from colonnade.comm.errors import ExchangeError, TransportError
 from colonnade.kernels.engine import DeviceError
-from colonnade.service.cluster.workers import wire
+from colonnade.service.cluster.workers import lane, wire
 from colonnade.service.cluster.workers.launch import REFUSED, Launch
 from colonnade.service.cluster.workers.ranks import Ranks
 from colonnade.service.cluster.workers.wire import Message
@@ -42,7 +42,7 @@ def main() -> None:
     }
     front_end.send_multipart(Message("hello", hello).frames())
     try:
-        _serve(front_end, ranks)
+        _serve(front_end, launch.lane, ranks)
     except Exception as error:
         ranks.abort()
         front_end.send_multipart(_report(error).frames())
@@ -61,12 +61,20 @@ def _open_socket(launch: Launch) -> wire.Socket:
     return front_end
 
 
-def _serve(front_end: wire.Socket, ranks: Ranks) -> NoReturn:
+def _serve(front_end: wire.Socket, lane_descriptor: int | None, ranks: Ranks) -> NoReturn:
+    """The front end uses the lane only when nothing is unanswered, so no order is lost."""
+    direct = None if lane_descriptor is None else socket.socket(fileno=lane_descriptor)
+    poller = zmq.Poller()
+    for source in filter(None, (front_end, direct)):
+        poller.register(source, zmq.POLLIN)
     while True:
-        frames = front_end.recv_multipart(copy=False)
-        if len(frames[0]) != len(wire.PROBE):
-            reply = ranks.carry_out(Message.from_frames(frames))
-            front_end.send_multipart(reply.frames())
+        ready, _ = poller.poll()[0]
+        if ready is front_end:
+            frames = front_end.recv_multipart(copy=False)
+            if len(frames[0]) != len(wire.PROBE):
+                front_end.send_multipart(ranks.carry_out(Message.from_frames(frames)).frames())
+        elif direct and (command := lane.receive(direct)):
+            direct.send(ranks.carry_out(command).to_bytes())
 
 
 def _report(error: Exception) -> Message:

@@ -40,7 +40,8 @@ class RemoteEngine:
         with self._group.connection() as hub:
             if len(hub.workers) > 1:
                 hub.collect()  # Ranks wait for one another with a deadline, so they start together.
-            arrays = hub.ask(Message("run", fields, vars(batch)))[0].arrays
+            ask = hub.ask if active_columns else hub.ask_briefly
+            arrays = ask(Message("run", fields, vars(batch)))[0].arrays
         return Activity(arrays["raw_score"], arrays.get("active_columns"))
 
     def export(self, slot: int) -> ModelState:

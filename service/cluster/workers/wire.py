@@ -1,7 +1,6 @@
 """Messages between a front end and its workers: a JSON header, then each array's raw bytes."""
 
 import hashlib
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,27 +34,43 @@ class Message:
     fields: Mapping[str, Any] = field(default_factory=dict)
     arrays: Arrays = field(default_factory=dict)
 
+    @property
+    def array_bytes(self) -> int:
+        return sum([array.nbytes for array in self.arrays.values()])
+
+    def to_bytes(self) -> bytes:
+        arrays = [array.tobytes() for array in self.arrays.values()]
+        return b"".join([self._header(), b"\n", *arrays])
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        start = data.index(b"\n") + 1
+        kind, fields, layout = orjson.loads(data[:start])
+        arrays = {}
+        for name, dtype, shape in layout:
+            arrays[name] = np.ndarray(shape, dtype, data, start).copy()
+            start += arrays[name].nbytes
+        return cls(kind, fields, arrays)
+
     def frames(self) -> list[Any]:
-        layout = [(name, array.dtype.str, array.shape) for name, array in self.arrays.items()]
-        header = orjson.dumps((self.kind, self.fields, layout))
-        arrays = self.arrays.values()
-        if sum(array.nbytes for array in arrays) <= _ONE_FRAME_BYTES:
-            return [b"".join([header, b"\n", *(array.tobytes() for array in arrays)])]
-        return [header, *map(np.ascontiguousarray, arrays)]
+        if self.array_bytes <= _ONE_FRAME_BYTES:
+            return [self.to_bytes()]
+        return [self._header(), *map(np.ascontiguousarray, self.arrays.values())]
 
     @classmethod
     def from_frames(cls, frames: Sequence[zmq.Frame]) -> Self:
-        header, _, joined = frames[0].bytes.partition(b"\n")
-        kind, fields, layout = orjson.loads(header)
-        arrays, start = {}, 0
-        for place, (name, dtype, shape) in enumerate(layout, 1):
-            if len(frames) > 1:
-                array = _array(frames[place], dtype)
-            else:
-                array = np.frombuffer(joined, dtype, math.prod(shape), start).copy()
-                start += array.nbytes
-            arrays[name] = array.reshape(shape)
+        if len(frames) == 1:
+            return cls.from_bytes(frames[0].bytes)
+        kind, fields, layout = orjson.loads(frames[0].bytes)
+        arrays = {
+            name: _array(frame, dtype).reshape(shape)
+            for (name, dtype, shape), frame in zip(layout, frames[1:], strict=True)
+        }
         return cls(kind, fields, arrays)
+
+    def _header(self) -> bytes:
+        layout = [(name, array.dtype.str, array.shape) for name, array in self.arrays.items()]
+        return orjson.dumps((self.kind, self.fields, layout))
 
 
 def _array(frame: zmq.Frame, dtype: str) -> NDArray[Any]:
