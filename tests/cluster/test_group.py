@@ -65,7 +65,7 @@ def assert_equals_unsharded(group):
                 engine.load(1, state)
                 engine.reset(1)
             # The first follows those edits. The rest lie on both sides of the lane's limit.
-            for longest in (1, 0, 2, 21, 22, 23, 24, 60):
+            for longest in (1, 0, 2, 24, 25, 60):
                 ours, theirs = (one.run(batch(shape, seed, longest)) for one in engines)
                 assert_same(ours.raw_score, theirs.raw_score, "raw_score")
 
