@@ -178,29 +178,36 @@ def remote_write_case(run: Run) -> Iterator[Figure]:
 
 
 def steady_case(run: Run) -> Iterator[Figure]:
-    """The server's memory and time, at a tenth of a stream's age and at the whole.
+    """A server's memory and time, at a tenth of its streams' age and at the whole.
 
-    A second stream is then brought to that tenth. The two take turns, and so meet the same noise.
+    A second server is then brought to that tenth. The two take turns, and so meet the same noise.
     """
     streams, age = run.streams or 1, run.age or 2_000_000
-    with run.server(2 * streams, history="2MB") as server:
-        connection, marks = Connection(server.url), (max(age // 10, 1), age)
-        young, old = Traffic(range(streams)), Traffic(range(streams))
-        young.ids = [f"young/{stream}" for stream in old.ids]
+    marks, young, old = (max(age // 10, 1), age), Traffic(range(streams)), Traffic(range(streams))
+    with run.server(streams, history="2MB") as server:
+        to_old = Connection(server.url)
         for mark in marks:
-            connection.pour(old.until(mark, _STEADY_POINTS))
+            to_old.pour(old.until(mark, _STEADY_POINTS))
             yield Figure(f"at {mark:,} points, memory", _resident_bytes(server) / 1e6, "MB")
-        connection.pour(young.until(marks[0], _STEADY_POINTS))
-        turns = [
-            [
-                connection.post("/v1/points", one.arrow(_STEADY_POINTS), ARROW)
-                for one in (young, old)
-            ]
-            for _ in range(max(age // 40 // _STEADY_POINTS, 1))
-        ]
-    scale = 1e6 / _STEADY_POINTS / streams
-    for mark, seconds in zip(marks, np.median(turns, axis=0).tolist(), strict=True):
-        yield Figure(f"from {mark:,} points, time", seconds * scale, "µs/point")
+        with replace(run, folder=run.folder / "young").server(streams, history="2MB") as second:
+            Connection(second.url).pour(young.until(marks[0], _STEADY_POINTS))
+            # New connections, since the first may have been closed as idle by now.
+            sides = (Connection(second.url), young), (Connection(server.url), old)
+            rounds = range(max(age // 40 // _STEADY_POINTS, 1))
+            turns = [[_steady_turn(*side) for side in sides] for _ in rounds]
+    medians = np.median(turns, axis=0) * 1e6 / _STEADY_POINTS / streams
+    for mark, (whole, launches, rest) in zip(marks, medians.tolist(), strict=True):
+        yield Figure(f"from {mark:,} points, time", whole, "µs/point")
+        yield Figure("  in launches", launches, "µs/point")
+        yield Figure("  outside them", rest, "µs/point")
+
+
+def _steady_turn(connection: Connection, traffic: Traffic) -> tuple[float, float, float]:
+    """A request's seconds: in all, in launches, and outside them."""
+    before = connection.metrics()["launch_seconds_total"]
+    whole = connection.post("/v1/points", traffic.arrow(_STEADY_POINTS), ARROW)
+    launches = connection.metrics()["launch_seconds_total"] - before
+    return whole, launches, whole - launches
 
 
 CASES: dict[str, Callable[[Run], Iterator[Figure]]] = {
