@@ -9,6 +9,8 @@ import typer
 
 from colonnade.service.cli.errors import note, user_errors
 
+_OLDEST = 2_500_000  # Much later, the generated timestamps would pass the clock and be refused.
+
 
 @user_errors()
 def service(
@@ -22,7 +24,7 @@ def service(
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     streams: Annotated[int | None, typer.Option(min=1, help="In place of a case's own.")] = None,
     age: Annotated[
-        int | None, typer.Option(min=1, help="Points for each stream, likewise.")
+        int | None, typer.Option(min=1, max=_OLDEST, help="Points for each stream, likewise.")
     ] = None,
     folder: Annotated[
         Path, typer.Option(exists=True, file_okay=False, help="A folder on the disk to measure.")

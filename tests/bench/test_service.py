@@ -24,3 +24,9 @@ def test_a_small_run_reports_its_figures(tmp_path, case, unit):
     lines = CliRunner().invoke(app, command, catch_exceptions=False).stdout.splitlines()
     assert any(row["unit"] == unit and row["value"] > 0 for row in map(json.loads, lines))
     assert not list(tmp_path.iterdir())
+
+
+def test_an_age_that_would_reach_into_the_future_is_refused():
+    result = CliRunner().invoke(app, ["bench", "service", "--case", "steady", "--age", "3000000"])
+    assert result.exit_code == 2
+    assert "2500000" in result.output
