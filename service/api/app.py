@@ -48,6 +48,9 @@ def create_app(options: Options) -> FastAPI:
     app.add_middleware(Intake, options.max_body_bytes)
     app.add_middleware(Guard, options)
     app.add_middleware(Timing)
+    # This builds the routes now. At the first request, FastAPI's warning filters would race with
+    # those of Numba, which is compiling by then, and pydantic's warnings would reach the log.
+    app.openapi()
     return app
 
 
