@@ -77,6 +77,8 @@ def run_cases(link):
         case = Case(link, name, threads)
         if line := case.run(n):
             faults[name, n] = line
+        # Loading the next kernel can block the loopback plugin while it still holds a last signal.
+        link.gate()
     least = link.least(10 - link.rank)
     link.close()
     return link.transports, faults, least
