@@ -105,6 +105,19 @@ class Core:
         )
         return await self.loop.write(write)
 
+    def is_prompt(self, submission: Submission) -> bool:
+        """Whether a write would take one launch, and wait for no load or long job."""
+        handles = self.registry.table.find(submission.ids)
+        return bool(
+            self.groups.pools[0].pace.fits(submission)
+            and self.loaded(handles).all()
+            and not any(job.is_long for job in self.loop.scheduler.holders(handles))
+        )
+
+    def launch_points(self) -> int:
+        """The most that a write of one launch may hold."""
+        return min(self.groups.pools[0].pace.launch_points, self.config.max_points)
+
     def check_room(self, points: int = 0) -> None:
         config, loop = self.config, self.loop
         if loop.queued_writes and (

@@ -34,7 +34,8 @@ class Receiver:
         if commit:
             self.log.append(self.connection, made.changed, NOW)
             self.table.update(made.changed)
-        return list(zip((made.milliseconds // 1000).tolist(), made.values.tolist(), strict=True))
+        seconds, values = made.submission.timestamps // 10**6, made.submission.values
+        return list(zip(seconds.tolist(), values.tolist(), strict=True))
 
     def gauges(self, *samples):
         return self.send(*samples, name="x")

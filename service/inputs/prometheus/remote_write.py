@@ -14,6 +14,7 @@ from prometheus_client import Counter
 
 from colonnade.service.alerting.alerter import Alerter
 from colonnade.service.alerting.rules import Rules
+from colonnade.service.inputs.prometheus.gathering import Gathering
 from colonnade.service.inputs.prometheus.labelled import LabelledSamples
 from colonnade.service.inputs.prometheus.rates import OUTCOMES
 from colonnade.service.inputs.prometheus.router import Fault, Router, Samples, digest
@@ -27,7 +28,7 @@ from colonnade.service.inputs.prometheus.wire import (
 from colonnade.service.live.core import Core
 from colonnade.service.live.ids import Ids
 from colonnade.service.live.observer import Observer
-from colonnade.service.live.submission import MAX_STREAMS, REFUSED, Outcome, Submission
+from colonnade.service.live.submission import MAX_STREAMS, REFUSED, Outcome
 from colonnade.service.live.turns import off_loop
 from colonnade.service.types import clock
 from colonnade.service.types.points import Status
@@ -36,6 +37,7 @@ from colonnade.service.types.problems import RETRYABLE, Problem, quote, too_larg
 FAULTS_NAMED = 3
 TIDYING_SECONDS = 600
 _HEAVY_SERIES = 10_000  # Fewer are remembered in less than a millisecond.
+_GATHERED_SAMPLES = 40_000  # More would leave the stages too few batches to overlap.
 TOO_LATE = "a newer sample came first; to teach it history, delete the stream and then backfill"
 
 
@@ -52,7 +54,7 @@ class RemoteWrite(Observer):
         # All exist from the start, or their first increase would not be seen.
         self._counters = {outcome: samples.labels(outcome) for outcome in (*OUTCOMES, "dropped")}
         self._table, self._log = SeriesTable(), SeriesLog()
-        self._turns = SampleTurns()
+        self._turns, self._gathering = SampleTurns(), Gathering(self._store_together, self._room)
         self._waiting = 0  # Samples.
 
     def use(self, rules: Rules) -> None:
@@ -126,20 +128,31 @@ class RemoteWrite(Observer):
             raise too_large(str(error)) from None
 
     async def _store(self, samples: Samples) -> list[Fault]:
-        """A write needs a slot for each of its streams, and a rollout can bring twice as many."""
-        most = min(self._core.slots(), MAX_STREAMS)
-        parts = await off_loop(len(samples.streams) > most, lambda: list(samples.parts(most)))
-        return [fault for part in parts for fault in await self._store_part(part)]
+        faults = await self._gathering.store(samples) if samples.tally is None else None
+        return [*samples.faults, *(await self._store_alone(samples) if faults is None else faults)]
 
-    async def _store_part(self, samples: Samples) -> list[Fault]:
-        core, now = self._core, _now()
-        made = await asyncio.to_thread(self._convert, samples, now)
+    def _room(self) -> int:
+        return min(self._core.launch_points(), _GATHERED_SAMPLES)
+
+    async def _store_together(self, requests: list[Samples]) -> list[Fault] | None:
+        """Only if none would have to wait for a load or a long job, which would hold up all."""
+        samples, made = await asyncio.to_thread(self._convert, requests)
+        return await self._write(samples, made) if self._core.is_prompt(made.submission) else None
+
+    async def _store_alone(self, samples: Samples) -> list[Fault]:
+        """A write needs a slot for each of its streams, and a rollout can bring twice as many."""
+        most, faults = min(self._core.slots(), MAX_STREAMS), []
+        for part in await off_loop(len(samples.streams) > most, lambda: list(samples.parts(most))):
+            faults += await self._write(*await asyncio.to_thread(self._convert, [part]))
+        return faults
+
+    async def _write(self, samples: Samples, made: Conversion) -> list[Fault]:
+        core = self._core
         if made.ended:
             core.idle(made.ended)  # Their slots can go to successors in this very request.
-        submission = Submission(made.ids, made.index, made.milliseconds * 1000, made.values)
-        remember = partial(self._log.append, records=made.changed, now=now)
+        remember = partial(self._log.append, records=made.changed, now=_now())
         try:
-            outcome = await core.write(submission, partial=True, attach=remember)
+            outcome = await core.write(made.submission, partial=True, attach=remember)
         except Problem as problem:
             raise _try_again(problem.detail) if problem.status in RETRYABLE else problem from None
         if made.ended:
@@ -147,23 +160,26 @@ class RemoteWrite(Observer):
         heavy = len(made.changed) >= _HEAVY_SERIES or bool(outcome.refused)
         return await off_loop(heavy, self._settle, samples, made, outcome)
 
-    def _convert(self, samples: Samples, now: int) -> Conversion:
-        made = self._table.convert(samples, now)
-        self._core.registry.table.find(made.ids)  # Remembered, which spares the event loop.
-        return made
+    def _convert(self, requests: list[Samples]) -> tuple[Samples, Conversion]:
+        samples = Samples.join(requests) if len(requests) > 1 else requests[0]
+        made = self._table.convert(samples, _now())
+        # The ids remember their handles, which spares the event loop.
+        self._core.registry.table.find(made.submission.ids)
+        return samples, made
 
     def _settle(self, samples: Samples, made: Conversion, outcome: Outcome) -> list[Fault]:
         """Remember the series whose points were committed."""
         changed, statuses = made.changed, outcome.rows.records["status"]
-        refused = [(made.ids[place], why.detail) for place, why in outcome.refused.items()]
+        ids, index = made.submission.ids, made.submission.index
+        refused = [(ids[place], why.detail) for place, why in outcome.refused.items()]
         if refused:
             changed = changed.compress(~np.isin(changed["stream"], [digest(s) for s, _ in refused]))
         self._table.update(changed)
         self._count(samples, made, statuses)
         late = made.late.tolist()
-        if len(overtaken := made.index[statuses == Status.OUT_OF_ORDER]):
-            late += made.ids.take(np.unique(overtaken))
-        return [*samples.faults, *refused, *((stream, TOO_LATE) for stream in late)]
+        if len(overtaken := index[statuses == Status.OUT_OF_ORDER]):
+            late += ids.take(np.unique(overtaken))
+        return [*refused, *((stream, TOO_LATE) for stream in late)]
 
     def _count(self, samples: Samples, made: Conversion, statuses: NDArray[np.uint8]) -> None:
         outcomes = np.bincount(made.outcomes, minlength=len(OUTCOMES)).tolist()

@@ -1,10 +1,10 @@
 """Finds the stream of each series in a request, and leaves out what is dropped or invalid."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
-from itertools import repeat
+from itertools import accumulate, repeat
 from threading import Lock
 from typing import Any
 
@@ -14,6 +14,7 @@ from colonnade.service.alerting.rules import Rules
 from colonnade.service.inputs.prometheus.labelled import LabelledSamples, counter_in, labels_in
 from colonnade.service.inputs.prometheus.rates import MERGES, NEVER, SERIES, Floats, Series
 from colonnade.service.live.ids import UNKNOWN, Ids, IdTable, Integers
+from colonnade.service.store.rows import opaque
 from colonnade.service.types.labels import stream_id
 
 CACHE_BYTES = 256 << 20
@@ -40,11 +41,27 @@ class Samples:
     dropped: int
     tally: Counter[str] | None = None  # For a sender that is told what became of its samples.
 
+    @classmethod
+    def join(cls, parts: Sequence["Samples"]) -> "Samples":
+        """They must share a table, and no stream. Their faults are left out."""
+        firsts = accumulate((len(part.streams) for part in parts), initial=0)
+        return cls(
+            parts[0].table,
+            np.concatenate([part.streams for part in parts]),
+            np.concatenate([opaque(part.blanks) for part in parts]).view(SERIES),
+            np.concatenate([part.owners + at for part, at in zip(parts, firsts, strict=False)]),
+            np.concatenate([part.times for part in parts]),
+            np.concatenate([part.values for part in parts]),
+            faults=[],
+            refused=sum(part.refused for part in parts),
+            dropped=sum(part.dropped for part in parts),
+        )
+
     def ids(self, series: Integers) -> Ids:
         return self.table.ids(self.streams[series])
 
     def parts(self, most_streams: int) -> Iterator["Samples"]:
-        """At least one. Only the first has the faults and the counts."""
+        """At least one. Only the first has the counts."""
         if len(self.streams) <= most_streams:
             yield self
             return
@@ -61,7 +78,7 @@ class Samples:
                 times=self.times[own],
                 values=self.values[own],
             )
-            whole = replace(self, faults=[], refused=0, dropped=0)
+            whole = replace(self, refused=0, dropped=0)
 
 
 def digest(text: str) -> int:

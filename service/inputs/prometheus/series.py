@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from threading import Lock
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colonnade.service.inputs.prometheus.lookup import (
     mark_newest,
@@ -24,13 +23,14 @@ from colonnade.service.inputs.prometheus.rates import (
     REPEATED,
     SERIES,
     STALE,
-    Floats,
     Integers,
     Series,
     convert,
 )
 from colonnade.service.inputs.prometheus.router import Samples, digest
 from colonnade.service.live.ids import Ids
+from colonnade.service.live.submission import Submission
+from colonnade.service.store.rows import opaque
 
 SCHEMA = "CREATE TABLE IF NOT EXISTS fleet_series (id INTEGER PRIMARY KEY, records BLOB NOT NULL)"
 
@@ -42,10 +42,7 @@ _NO_IDS = Ids.of([])
 
 @dataclass(frozen=True)
 class Conversion:
-    ids: Ids  # Of the streams that get points.
-    index: NDArray[np.int32]
-    milliseconds: Integers
-    values: Floats
+    submission: Submission
     outcomes: Integers  # One for each sample, in no order.
     changed: Series  # Sorted, as the table is.
     ended: Ids  # Streams whose last series has ended.
@@ -80,11 +77,9 @@ class SeriesTable:
 
         points, touched = np.flatnonzero(outcomes == POINT), np.zeros(len(series), np.bool_)
         firsts, touched[members] = run_starts(streams[members[points]]), True
+        ids, index = samples.ids(owners[points[firsts]]), np.cumsum(firsts, dtype=np.int32) - 1
         return Conversion(
-            samples.ids(owners[points[firsts]]),
-            np.cumsum(firsts, dtype=np.int32) - 1,
-            times[points],
-            values[points],
+            Submission(ids, index, times[points] * 1000, values[points]),
             outcomes,
             series if touched.all() else series.compress(touched),
             samples.ids(stale) if len(stale) else _NO_IDS,
@@ -96,7 +91,7 @@ class SeriesTable:
         with self._lock:
             places = overwrite(self._records, self._streams, records)
             if len(new := np.flatnonzero(places >= 0)):
-                table = np.insert(_opaque(self._records), places[new], _opaque(records)[new])
+                table = np.insert(opaque(self._records), places[new], opaque(records)[new])
                 self._keep(table.view(SERIES))
 
     def members(self, streams: list[str]) -> Series:
@@ -134,7 +129,7 @@ class SeriesLog:
     def append(self, connection: sqlite3.Connection, records: Series, now: int) -> None:
         records = records.compress(records["counter"] | (records["merge"] != 0) | records["ended"])
         if len(records):
-            connection.execute("INSERT INTO fleet_series VALUES (NULL, ?)", [_opaque(records).data])
+            connection.execute("INSERT INTO fleet_series VALUES (NULL, ?)", [opaque(records).data])
             self._room -= len(records)
         if self._room < 0:
             self.compact(connection, now)
@@ -147,21 +142,16 @@ class SeriesLog:
         """Gives the records that are left, sorted."""
         (size,) = connection.execute("SELECT total(length(records)) FROM fleet_series").fetchone()
         seen = np.zeros(2 << (int(size) // SERIES.itemsize).bit_length(), np.int64)
-        parts = [_opaque(np.empty(0, SERIES))]
+        parts = [opaque(np.empty(0, SERIES))]
         for (blob,) in connection.execute("SELECT records FROM fleet_series ORDER BY id DESC"):
             part = np.frombuffer(blob, SERIES)
-            parts.append(_opaque(part).compress(mark_newest(part, seen)))
+            parts.append(opaque(part).compress(mark_newest(part, seen)))
         records = _recent(np.concatenate(parts).view(SERIES), now)
         records = records.take(order_by(records["stream"], records["key"]))
         connection.execute("DELETE FROM fleet_series")
-        connection.execute("INSERT INTO fleet_series VALUES (NULL, ?)", [_opaque(records).data])
+        connection.execute("INSERT INTO fleet_series VALUES (NULL, ?)", [opaque(records).data])
         self._room = max(LOG_RECORDS, 3 * len(records))
         return records
-
-
-def _opaque(records: Series) -> Series:
-    """NumPy copies whole records far faster when it cannot see their fields."""
-    return records.view(f"V{records.itemsize}")
 
 
 def _recent(records: Series, now: int) -> Series:
