@@ -40,29 +40,45 @@ def across_streams(
     `work` must release the GIL. A run holds about `least_points` points or more, so that small
     batches stay on the calling thread.
     """
+    edges, threads = cut_runs(offsets, least_points, cores)
+    waiting = deque(pairwise(edges))
+
+    def take_runs() -> None:
+        try:
+            while True:
+                try:
+                    run = waiting.popleft()
+                except IndexError:
+                    return
+                work(*run)
+        finally:
+            waiting.clear()
+
+    on_threads(take_runs, threads)
+
+
+def cut_runs(
+    offsets: NDArray[np.int64], least_points: int, cores: int | None = None
+) -> tuple[list[int], int]:
+    """The streams at which runs begin and end, and the number of threads that they are worth."""
     streams, points = len(offsets) - 1, int(offsets[-1])
     runs = min(streams, points // least_points)
     cores = 1 if runs <= 1 else cores or core_count()
     if cores == 1:
-        work(0, streams)
-        return
+        return [0, streams], 1
     runs = min(runs, cores * RUNS_PER_CORE)
     cuts = np.searchsorted(offsets, np.arange(1, runs) * points // runs)
-    waiting = deque(pairwise(sorted({0, streams, *cuts.tolist()})))
+    return sorted({0, streams, *cuts.tolist()}), min(runs, cores)
 
-    def take_runs() -> None:
-        while True:
-            try:
-                run = waiting.popleft()
-            except IndexError:
-                return
-            work(*run)
 
-    helpers = [_executor(os.getpid()).submit(take_runs) for _ in range(min(runs, cores) - 1)]
+def on_threads(work: Callable[[], None], threads: int) -> None:
+    """The caller is one of them. Those that have not begun when its call ends are left out."""
+    if threads == 1:
+        return work()
+    helpers = [_executor(os.getpid()).submit(work) for _ in range(threads - 1)]
     try:
-        take_runs()
+        work()
     finally:
-        waiting.clear()
         started = [helper for helper in helpers if not helper.cancel()]
         wait(started)
     for helper in started:

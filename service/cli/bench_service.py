@@ -37,10 +37,12 @@ def service(
     from colonnade.kernels.threads import core_count
     from colonnade.service.bench.service.cases import CASES
     from colonnade.service.bench.service.figures import Run
+    from colonnade.service.live.heap import keep_freed_memory
 
     if unknown := [name for name in case or () if name not in CASES]:
         raise ValueError(f"--case: {unknown[0]!r} is not one of {', '.join(CASES)}")
     choice = choose_device(device)
+    keep_freed_memory()  # The client shares the server's cores.
     note(f"device {choice.device} ({choice.reason}), {core_count()} cores")
     for name in case or CASES:
         with tempfile.TemporaryDirectory(prefix="colonnade-bench-", dir=folder) as scratch:

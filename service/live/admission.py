@@ -10,7 +10,7 @@ from colonnade.kernels.jit import jit
 from colonnade.service.live.batch import Batch
 from colonnade.service.live.scheduler import Handles
 from colonnade.service.live.submission import REFUSED
-from colonnade.service.store.columns import OWNER, POSITION, TIMESTAMP, VALUE, Columns, Words
+from colonnade.service.store.columns import OWNER, POSITION, TIMESTAMP, VALUE, WIDTH, Columns, Words
 from colonnade.service.store.rows import Index, Rows, Table, offsets_of
 from colonnade.service.types.points import NO_TIME, Status
 
@@ -50,8 +50,9 @@ class Admission:
         return cls(verdicts, timestamps, streams, batch.handles[streams], offsets, order, is_whole)
 
     def rows(self, batch: Batch, progress: Table) -> Rows:
-        """The admitted points, in their places in their streams' logs."""
-        records, columns = Columns.zeros(len(self.order)), (self.timestamps, batch.values)
+        """The admitted points, in their places in their streams' logs. Their scores are unset."""
+        records = Columns(np.empty((WIDTH, len(self.order)), np.int64))
+        columns = self.timestamps, batch.values
         _lay_out(records.words, *columns, self.order, self.offsets, self.handles, progress)
         fields = batch.fields
         return Rows.with_fields(

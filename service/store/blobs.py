@@ -82,7 +82,7 @@ def pack_runs(rows: Rows, offsets: NDArray[np.int64]) -> list[bytes]:
     buffer, size = pa.py_buffer(planes), RECORD.itemsize
     return [
         _sealed(
-            [stop - first, 0, 0], [_ZSTD.compress(buffer[first * size : stop * size])], _RECORD_TAG
+            [stop - first, 0, 0], [_compressed(buffer[first * size : stop * size])], _RECORD_TAG
         )
         for first, stop in pairwise(offsets.tolist())
     ]
@@ -120,6 +120,12 @@ def _tag(blob: bytes) -> int:
     return int.from_bytes(blob[11:12])
 
 
+def _compressed(planes: Bytes | pa.Buffer) -> bytes:
+    """As `bytes`, since a join of any other type holds the GIL."""
+    frame: bytes = _ZSTD.compress(planes, asbytes=True)
+    return frame
+
+
 def _inflated(frames: bytes | memoryview, size: int) -> Bytes:
     return np.frombuffer(_ZSTD.decompress(frames, size), np.uint8)
 
@@ -137,7 +143,7 @@ def _word_frames(words: Words) -> list[bytes]:
     def compress(first: int, stop: int) -> None:
         planes = np.empty((stop - first) * 8 * length, np.uint8)
         _split(words[first:stop], np.array([0, length]), planes)
-        frames[first] = _ZSTD.compress(planes)
+        frames[first] = _compressed(planes)
 
     across_streams(compress, np.arange(WIDTH + 1) * 8 * length, _FRAME_BYTES)
     return [frames[first] for first in sorted(frames)]
@@ -149,7 +155,7 @@ def _table_frames(table: Table) -> list[bytes]:
     source = np.require(table, requirements=("C", "W")).view(np.uint8).reshape(len(table), -1)
     planes = np.empty((table.itemsize, len(table)), np.uint8)
     _transpose(source, planes)
-    return [_ZSTD.compress(planes)]
+    return [_compressed(planes)]
 
 
 def _tables(planes: Bytes, lengths: Sequence[int], layouts: Sequence[np.dtype[Any]]) -> list[Table]:

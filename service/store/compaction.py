@@ -25,7 +25,7 @@ def compact(files: Files, tail: TailView, keys: Index, first_id: int, now: int) 
     def write(number: int, first: int, stop: int) -> Segment:
         return segments.write(files, number, tail.take(order[first:stop]), now)
 
-    with ThreadPoolExecutor(max(core_count() // 3, 1), "colonnade-compact") as threads:
+    with ThreadPoolExecutor(max(core_count() // 2, 1), "colonnade-compact") as threads:
         writes = [threads.submit(write, n, *piece) for n, piece in enumerate(pieces, first_id)]
     if any(each.exception() for each in writes):
         files.delete(each.result().path.name for each in writes if not each.exception())

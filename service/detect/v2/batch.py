@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.kernels.engine import Batch
+from colonnade.kernels.runs import Runs, share_runs
 from colonnade.kernels.threads import across_streams
 from colonnade.service.detect.fields import Entries
 from colonnade.service.detect.model_slots import ModelSlots
@@ -177,31 +178,33 @@ class BatchScoring:
     def encode(self, first: int, stop: int) -> Batch:
         tables, (rows, named, edges) = self.tables, self._parts(first, stop)
         slots, offsets = self.slots[first:stop], self.offsets[first : stop + 1] - rows.start
-        inputs = np.zeros((edges[-1], self.input_words), np.uint32)
+        inputs = np.empty((edges[-1], self.input_words), np.uint32)
         learn = np.empty(edges[-1], np.bool_)
 
-        def encode_plain(begin: int, end: int) -> None:
+        def encode_plain(runs: Runs) -> None:
             steps.encode_plain(
                 tables.streams,
                 tables.options,
                 tables.zones,
-                slots[begin:end],
-                offsets[begin : end + 1],
+                slots,
+                offsets,
                 self.timestamps[rows],
                 self.values[rows],
                 self.findings[rows],
                 inputs,
                 learn,
+                runs,
             )
 
         def encode_named(begin: int, end: int) -> None:
             for index in range(begin, end):
+                inputs[edges[index] : edges[index + 1]] = 0
                 named[index].encode(inputs[edges[index] : edges[index + 1]])
                 learning = tables.options["learning"][named[index].slot]
                 learn[edges[index] : edges[index + 1]] = learning
 
         if edges[0]:
-            across_streams(encode_plain, offsets, THREAD_POINTS)
+            share_runs(encode_plain, offsets, THREAD_POINTS)
         if not named:
             return Batch(self.models.first[slots], offsets, inputs, learn)
         across_streams(encode_named, edges - edges[0], THREAD_POINTS)
@@ -215,16 +218,17 @@ class BatchScoring:
         slots, offsets = self.slots[first:stop], self.offsets[first : stop + 1]
         self.out.raw_score[rows] = raw_score[: edges[0]]
 
-        def judge_plain(begin: int, end: int) -> None:
+        def judge_plain(runs: Runs) -> None:
             steps.judge_plain(
                 tables.streams,
                 tables.options,
-                slots[begin:end],
-                offsets[begin : end + 1],
+                slots,
+                offsets,
                 self.timestamps,
                 self.findings,
                 self.out.raw_score,
                 columns_of(self.out),
+                runs,
             )
 
         def judge_named(begin: int, end: int) -> None:
@@ -232,7 +236,7 @@ class BatchScoring:
                 named[index].judge(raw_score[edges[index] : edges[index + 1]])
 
         if edges[0]:
-            across_streams(judge_plain, offsets - offsets[0], 4 * THREAD_POINTS)
+            share_runs(judge_plain, offsets - offsets[0], 4 * THREAD_POINTS)
         if named:
             across_streams(judge_named, edges - edges[0], 4 * THREAD_POINTS)
 

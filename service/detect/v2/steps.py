@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.kernels.jit import inline, jit
+from colonnade.kernels.runs import Runs, take_run
 from colonnade.service.detect.records import Record, record
 from colonnade.service.detect.v2 import encoding
 from colonnade.service.detect.v2.alerts import ALERTS, decide, is_suppressed
@@ -147,13 +148,19 @@ def encode_plain(
     findings: Record,
     inputs: NDArray[np.uint32],
     learn: NDArray[np.bool_],
+    runs: Runs,
 ) -> None:
-    for index in range(len(slots)):
-        stream, own = streams[slots[index]], options[slots[index]]
-        first, stop = offsets[index], offsets[index + 1]
-        encode_rows(stream, own, zones, first, stop, timestamps, values, findings, inputs)
-        for row in range(first, stop):
-            learn[row] = own.learning
+    begin, end = take_run(runs)
+    while begin < end:
+        for index in range(begin, end):
+            stream, own = streams[slots[index]], options[slots[index]]
+            first, stop = offsets[index], offsets[index + 1]
+            for row in range(first, stop):
+                learn[row] = own.learning
+                for word in range(inputs.shape[1]):
+                    inputs[row, word] = 0
+            encode_rows(stream, own, zones, first, stop, timestamps, values, findings, inputs)
+        begin, end = take_run(runs)
 
 
 @jit
@@ -166,11 +173,15 @@ def judge_plain(
     findings: Record,
     raw_score: NDArray[np.float64],
     columns: Columns,
+    runs: Runs,
 ) -> None:
-    for index in range(len(slots)):
-        stream, own = streams[slots[index]], options[slots[index]]
-        first, stop = offsets[index], offsets[index + 1]
-        judge_rows(stream, own, first, stop, timestamps, findings, raw_score, columns)
+    begin, end = take_run(runs)
+    while begin < end:
+        for index in range(begin, end):
+            stream, own = streams[slots[index]], options[slots[index]]
+            first, stop = offsets[index], offsets[index + 1]
+            judge_rows(stream, own, first, stop, timestamps, findings, raw_score, columns)
+        begin, end = take_run(runs)
 
 
 @jit
