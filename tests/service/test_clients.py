@@ -185,7 +185,7 @@ def test_schemathesis_finds_no_server_error(server, client, tmp_path):
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
     command += ["--header", f"Authorization: Bearer {KEY}", "--checks", checks, "--seed", "0"]
     command += ["--max-examples", examples or "8", "--suppress-health-check", "all"]
-    command += [] if examples else ["--phases", "examples,fuzzing"]
+    command += [] if examples else ["--phases", "examples,coverage,fuzzing"]
     (tmp_path / "hooks.py").write_text(FUZZING_HOOKS)
     environment = os.environ | {"SCHEMATHESIS_HOOKS": "hooks"}
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)

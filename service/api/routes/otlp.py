@@ -17,13 +17,17 @@ router = APIRouter(tags=["fleet"])
 
 _FORMS = otlp.PROTOBUF, otlp.JSON
 _CONTENT: dict[str, object] = {form: {} for form in _FORMS}
+_PROBLEM: dict[str, object] = {"application/problem+json": {}}  # For a request in neither form.
 
 
 @router.post(
     "/v1/metrics",
     response_class=Response,
     openapi_extra=body_of(None, *_FORMS),
-    responses={status: {"content": _CONTENT} for status in (200, 400, 413, 415, 503)},
+    responses={
+        **{status: {"content": _CONTENT} for status in (200, 400, 413, 503)},
+        415: {"content": _CONTENT | _PROBLEM},
+    },
 )
 async def export_metrics(request: Request, core: CoreDep, alerter: AlerterDep) -> Response:
     """OTLP over HTTP. Replies and errors are OTLP's own messages, in the request's encoding."""
