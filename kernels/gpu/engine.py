@@ -44,6 +44,12 @@ class GpuEngine:
         """Of the last launch, by the device's own clock."""
         return float(cupy.cuda.get_elapsed_time(*self._events)) / 1e3
 
+    def spare_bytes(self) -> int:
+        """Of the card, once every model has its memory."""
+        with self._current():
+            free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+        return int(free) - self.models.owed_bytes
+
     def clear(self, slot: int, seed: int) -> None:
         check_slot(slot, self.capacity)
         check_seed(seed)

@@ -45,6 +45,11 @@ class DeviceModels:
     def clear(self, slot: int, seed: int) -> None:
         self._clearings[slot] = seed
 
+    @property
+    def owed_bytes(self) -> int:
+        """What the clearings that wait have yet to take."""
+        return max(max(self._clearings, default=-1) + 1 - self._held, 0) * self._stride
+
     def settle(self, slots: int = 0) -> None:
         """Make the clearings that wait, and give a model to each of the first `slots`."""
         slots = max(slots, max(self._clearings, default=-1) + 1)

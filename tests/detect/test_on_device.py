@@ -77,9 +77,7 @@ def test_the_loop_equals_the_host_and_assembles(monkeypatch, small_chunks, tmp_p
     assert_same_bits(outcome("cpu", 1500, 12), expected)
     assert len(card.launched) == 3
     for function, types in card.launched.items():
-        code = ptx.with_registers(ptx.load_ptx(function, types), 128)
-        assert code.count(".maxnreg") == 1
-        (tmp_path / "kernel.ptx").write_text(code)
+        (tmp_path / "kernel.ptx").write_text(ptx.load_ptx(function, types))
         if shutil.which("ptxas"):
             subprocess.run(["ptxas", "-O1", "-arch=sm_90", "kernel.ptx"], cwd=tmp_path, check=True)
 
@@ -97,7 +95,7 @@ def test_a_gpu_equals_the_host(monkeypatch, small_chunks, rows, streams, chunk):
 def test_parameters_are_laid_out_as_numba_passes_arrays():
     array = HostBuffer(np.zeros((5, 3), np.uint32))
     array.address = 64
-    assert ptx.parameters(9, (array, 7)) == (9, 0, 0, 15, 4, 64, 5, 3, 12, 4, 7)
+    assert ptx.parameters(9, 2, (array, 7)) == (9, 2, 0, 0, 15, 4, 64, 5, 3, 12, 4, 7)
 
 
 def test_code_that_would_round_otherwise_is_refused():
@@ -121,3 +119,5 @@ def test_only_batches_of_many_long_streams_go_to_the_device(monkeypatch):
     pretend_to_be_a_gpu(monkeypatch)
     assert suits([100] * many)
     assert not any(map(suits, ([], [1] * many, [100] * (many - 1), [100] * many + [1000])))
+    monkeypatch.setattr(engine, "spare_bytes", lambda: 1 << 30)
+    assert not suits([100] * many)

@@ -41,7 +41,7 @@ def _done():
 
 
 class HostCard:
-    total_bytes = 1 << 40
+    total_bytes, threads = 1 << 40, 1 << 18
     put = wrap = HostBuffer
     get = staticmethod(HostBuffer.array)
     mark = finish = staticmethod(lambda: None)
@@ -84,5 +84,6 @@ def pretend_to_be_a_gpu(monkeypatch):
     module = SimpleNamespace(open_card=lambda device: card)
     monkeypatch.setitem(sys.modules, "colonnade.service.detect.device.card", module)
     monkeypatch.setattr(CpuEngine, "run_on_device", _run_on_device, raising=False)
+    monkeypatch.setattr(CpuEngine, "spare_bytes", lambda _: card.total_bytes, raising=False)
     monkeypatch.setattr(CpuEngine, "device_id", 0, raising=False)
     return card

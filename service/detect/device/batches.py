@@ -21,6 +21,7 @@ STREAMS_A_CORE = 64
 LEAST_POINTS = 64  # and each needs enough points to repay the trip that its state makes.
 CHUNK_POINTS = 1 << 23
 _CARD_BYTES_A_POINT = 8192  # Four chunks are under way, and then take a tenth of the card at most.
+_LOCAL_BYTES = 26 << 10  # For a state. The driver reserves it for each thread that the card holds.
 MOST_POINTS = 1 << 24  # Streams of unlike lengths go up at once, at about 200 bytes a point.
 
 
@@ -36,7 +37,8 @@ def map_scores(scores: Scores, change: Callable[[NDArray[Any]], NDArray[Any]]) -
 
 def suits_table(engine: Engine, rows: int, streams: int) -> bool:
     is_local_gpu = hasattr(engine, "run_on_device")
-    return is_local_gpu and rows >= LEAST_POINTS and streams >= STREAMS_A_CORE * core_count()
+    is_large = rows >= LEAST_POINTS and streams >= STREAMS_A_CORE * core_count()
+    return is_local_gpu and is_large and _has_room(engine)
 
 
 def suits_points(engine: Engine, points: Points) -> bool:
@@ -73,6 +75,11 @@ def run(
     chunks: list[Chunk],
 ) -> None:
     DeviceScoring(_card(engine), engine, program, slots, models).run(chunks)
+
+
+def _has_room(engine: Any) -> bool:
+    card = _card(engine)
+    return bool(engine.spare_bytes() >= card.threads * _LOCAL_BYTES + card.total_bytes // 10)
 
 
 def _card(engine: Any) -> "Card":

@@ -16,9 +16,9 @@ from numpy.typing import DTypeLike, NDArray
 from colonnade.kernels.threads import core_count
 from colonnade.service.detect.device import ptx
 
+_STACK_LIMIT = cupy.cuda.runtime.cudaLimitStackSize
 _PIECE_BYTES = 4 << 20  # What a thread copies at once, through its own pinned memory.
-# Of a warp scheduler's 16,384. A thread mostly waits, so more warps are worth a few spills.
-REGISTERS = 128
+WARPS = 8  # In a block. A thread may take 255 registers, and a multiprocessor has 65,536.
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,9 @@ class Card:
         self._device = device
         with cupy.cuda.Device(device) as current:
             self._queues = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
-            schedulers = 4 * current.attributes["MultiProcessorCount"]
-            self._warps = schedulers * (16_384 // (32 * REGISTERS))
+            self._multiprocessors = current.attributes["MultiProcessorCount"]
+            self.threads = self._multiprocessors * current.attributes["MaxThreadsPerMultiProcessor"]
+            self._stack_bytes = cupy.cuda.runtime.deviceGetLimit(_STACK_LIMIT)
             self.total_bytes = int(cupy.cuda.runtime.memGetInfo()[1])
         # Filling new host memory is the slow part of a copy, and needs many cores.
         self._senders = ThreadPoolExecutor(max(core_count() // 2, 1), "colonnade-upload")
@@ -70,6 +71,8 @@ class Card:
     def finish(self) -> None:
         for stream in self._queues:
             stream.synchronize()
+        with cupy.cuda.Device(self._device):  # The driver would keep the local memory for good.
+            cupy.cuda.runtime.deviceSetLimit(_STACK_LIMIT, self._stack_bytes)
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         kind = np.dtype(dtype)
@@ -94,12 +97,13 @@ class Card:
     def launch(self, function: ptx.Threaded, threads: int, *arguments: Buffer | int) -> None:
         if function not in self._kernels:
             module, code = cupy.cuda.Module(), ptx.load_ptx(function, ptx.signature(arguments))
-            module.load(ptx.with_registers(code, REGISTERS).encode())
+            module.load(code.encode())
             self._kernels[function] = module.get_function(ptx.ENTRY)
         # Streams take different branches, so they share a warp only once the card is full.
-        lanes = min(-(-threads // self._warps), 32)
-        grid = -(-threads // lanes)
-        self._kernels[function]((grid,), (lanes,), ptx.parameters(threads, arguments))
+        each = -(-threads // self._multiprocessors)
+        warps, lanes = min(each, WARPS), min(-(-each // WARPS), 32)
+        grid, words = -(-threads // (warps * lanes)), ptx.parameters(threads, lanes, arguments)
+        self._kernels[function]((grid,), (32, warps), words)
 
     def upload(self, source: NDArray[Any], target: Buffer) -> list[Future[None]]:
         """The source may have any strides, and any type that casts to the target's."""

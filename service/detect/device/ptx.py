@@ -15,7 +15,10 @@ from typing import Any, Protocol
 import llvmlite.binding as llvm
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.extending import intrinsic
 
 from colonnade.kernels.engine import DeviceError
 from colonnade.kernels.jit import sources_digest
@@ -28,6 +31,19 @@ _TRIPLE = "nvptx64-nvidia-cuda"
 _UNSOUND = re.compile(r"\bfma\.|\.approx|\.ftz|div\.full|\b(?:add|sub|mul)\.f\d\d|\.extern .*")
 
 Threaded = Callable[..., None]  # Its first argument is the thread's number.
+# Waits for the block's other threads, unless they have ended. A host only yields its core.
+keep_in_step = numba.types.ExternalFunction("sched_yield", numba.void())
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def local_like(_typing: Any, record: Any) -> Any:
+    """An unset record of the same type in the thread's local memory, until its caller returns."""
+
+    def build(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), -(-record.size // 8)))
+        return builder.bitcast(room, arguments[0].type)
+
+    return record(record), build
 
 
 class Array(Protocol):
@@ -52,9 +68,11 @@ def signature(arguments: tuple[Array | int, ...]) -> tuple[Any, ...]:
     )
 
 
-def parameters(threads: int, arguments: tuple[Array | int, ...]) -> tuple[np.int64, ...]:
+def parameters(
+    threads: int, lanes: int, arguments: tuple[Array | int, ...]
+) -> tuple[np.int64, ...]:
     """Numba passes an array as two owners, its size, item size, address, shape and strides."""
-    words = [threads]
+    words = [threads, lanes]
     for each in arguments:
         if isinstance(each, int):
             words.append(each)
@@ -75,11 +93,6 @@ def load_ptx(function: Threaded, types: tuple[Any, ...]) -> str:
     with suppress(OSError, RuntimeError):  # Numba warns of that for its own code.
         write_atomically(Path(FunctionCache(function).cache_path, name), ptx.encode())
     return ptx
-
-
-def with_registers(ptx: str, most: int) -> str:
-    """Limit the registers of each thread, so that more warps fit on a multiprocessor."""
-    return re.sub(rf"\.entry {ENTRY}\([^)]*\)", rf"\g<0>\n.maxnreg {most}", ptx, count=1)
 
 
 def compile_ptx(function: Threaded, types: tuple[Any, ...]) -> str:
@@ -127,26 +140,40 @@ def _from_intrinsic(name: str) -> str:
 
 
 def _kernel(callee: str, kinds: list[str]) -> str:
-    """A Numba function's first two parameters receive its result and its exception."""
+    """A block is 32 × its warps, of which each uses its first `lanes` threads.
+
+    A Numba function's first two parameters receive its result and its exception.
+    """
     own = ", ".join(f"{kind} %p{place}" for place, kind in enumerate(kinds))
     apart = own.replace("ptr ", "ptr noalias ")  # A store to one array leaves the others as read.
     return f"""
         declare i32 @"{callee}"(ptr, ptr, i64, {", ".join(kinds)})
         declare i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
-        declare i32 @llvm.nvvm.read.ptx.sreg.ntid.x()
+        declare i32 @llvm.nvvm.read.ptx.sreg.ntid.y()
         declare i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+        declare i32 @llvm.nvvm.read.ptx.sreg.tid.y()
 
         {"".join(map(_from_intrinsic, ("sqrt", "floor", "ceil")))}
-        define ptx_kernel void @{ENTRY}(i64 %threads, {apart}) {{
+        define void @sched_yield() alwaysinline {{
+          call void asm sideeffect "barrier.sync 0;", ""() convergent
+          ret void
+        }}
+        define ptx_kernel void @{ENTRY}(i64 %threads, i64 %wide_lanes, {apart}) {{
           %result = alloca ptr
           %exception = alloca ptr
+          %lanes = trunc i64 %wide_lanes to i32
           %block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
-          %width = call i32 @llvm.nvvm.read.ptx.sreg.ntid.x()
+          %warps = call i32 @llvm.nvvm.read.ptx.sreg.ntid.y()
+          %row = call i32 @llvm.nvvm.read.ptx.sreg.tid.y()
           %lane = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
-          %first = mul i32 %block, %width
+          %first_warp = mul i32 %block, %warps
+          %warp = add i32 %first_warp, %row
+          %first = mul i32 %warp, %lanes
           %number = add i32 %first, %lane
           %thread = zext i32 %number to i64
-          %wanted = icmp ult i64 %thread, %threads
+          %exists = icmp ult i64 %thread, %threads
+          %is_used = icmp ult i32 %lane, %lanes
+          %wanted = and i1 %exists, %is_used
           br i1 %wanted, label %work, label %done
         work:
           %status = call i32 @"{callee}"(ptr %result, ptr %exception, i64 %thread, {own})

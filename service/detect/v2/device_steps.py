@@ -5,8 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.service.detect.device.ptx import keep_in_step, local_like
 from colonnade.service.detect.records import Record
-from colonnade.service.detect.v2.steps import encode_rows, judge_rows
+from colonnade.service.detect.v2.metric import observe
+from colonnade.service.detect.v2.steps import judge_rows
 from colonnade.service.types.points import Status
 
 
@@ -24,14 +26,20 @@ def encode(
     inputs: NDArray[np.uint32],
     learn: NDArray[np.bool_],
 ) -> None:
-    state, own, step = states[stream], options[stream], offsets[stream]
+    home, own, step = states[stream].metric, options[stream], offsets[stream]
+    # Local memory is interleaved by thread, so a warp's loads and stores of a field coalesce.
+    metric = local_like(home)
+    for index in range(len(home.numbers)):
+        metric.numbers[index] = home.numbers[index]
     for point in range(runs[stream, 1]):
+        keep_in_step()  # The code is larger than the instruction cache, so warps share each fetch.
         row = runs[stream, 0] + point * stride
         if math.isfinite(values[row]):
-            times, found = timestamps[row:], findings[row:]
-            encode_rows(state, own, zones, 0, 1, times, values[row:], found, inputs[step:])
+            observe(metric, own, zones, timestamps[row], values[row], findings[row], inputs[step])
             learn[step] = own.learning
             step += 1
+    for index in range(len(home.numbers)):
+        home.numbers[index] = metric.numbers[index]
 
 
 def judge(

@@ -1,6 +1,6 @@
 """The compiled loops on either side of the models: observe and encode, then judge.
 
-`encode_rows` and `judge_rows` are all that a plain stream needs, and compile for a GPU too.
+`observe` and `judge_rows` are all that a plain stream needs, and compile for a GPU too.
 """
 
 import math
