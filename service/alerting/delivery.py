@@ -24,8 +24,7 @@ log = logging.getLogger(__name__)
 
 BATCH = 100
 POLL_SECONDS = 0.5
-# Wording a full batch holds the interpreter for some 10 ms, which scoring would wait for.
-REST_SECONDS = 0.2
+REST_SECONDS = 0.2  # After a full batch, whose reading and posting take the GIL from writes.
 QUICK_RENEW_SECONDS = 10  # While few are open, so that a page shows the present value.
 LONGEST_PAUSE_SECONDS = 60
 TIMEOUT_SECONDS = 10
@@ -109,10 +108,10 @@ class Sender:
         return (own[-1].id, [self._current(one) for one in own if one.notified]) if own else None
 
     def _body(self, news: payloads.News) -> bytes:
-        receiver, dashboard = self._receiver, self._dashboard
-        if receiver.alertmanager:
-            return orjson.dumps(payloads.for_alertmanager(news, receiver, dashboard, clock.now()))
-        return orjson.dumps(payloads.for_webhook(news, receiver, dashboard))
+        given, paced = (news, self._receiver, self._dashboard), self._follower.pacer.paced
+        if self._receiver.alertmanager:
+            return orjson.dumps(payloads.for_alertmanager(*given, clock.now(), paced))
+        return orjson.dumps(payloads.for_webhook(*given, paced))
 
     async def _post(self, client: httpx.AsyncClient, news: payloads.News) -> bool:
         """False if the receiver refuses these for good."""

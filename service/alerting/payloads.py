@@ -10,6 +10,7 @@ from colonnade.service.alerting.documents import GroupDocument, IncidentDocument
 from colonnade.service.alerting.groups import Report
 from colonnade.service.alerting.incidents import Incident, format_time
 from colonnade.service.alerting.sections import Receiver
+from colonnade.service.live.pacer import Paced
 from colonnade.service.types.labels import exported
 
 WEBHOOK_VERSION = 1
@@ -24,7 +25,9 @@ WORSE_ALERTS = 5  # For one incident or group, at most.
 News = Sequence[Incident | Report]
 
 
-def for_webhook(news: News, receiver: Receiver, dashboard: HttpUrl | None) -> dict[str, Any]:
+def for_webhook(
+    news: News, receiver: Receiver, dashboard: HttpUrl | None, paced: Paced[Incident | Report]
+) -> dict[str, Any]:
     entries = [_escaped(_entry(one, dashboard)) for one in news[:TEXT_LINES]]
     if receiver.format == "text":
         while len(entries) > 1 and len("\n".join(entries).encode()) > TEXT_BYTES:
@@ -38,19 +41,23 @@ def for_webhook(news: News, receiver: Receiver, dashboard: HttpUrl | None) -> di
         (
             GroupDocument.of(one) if isinstance(one, Report) else IncidentDocument.of(one)
         ).model_dump()
-        for one in news
+        for one in paced(news)
     ]
     return {"version": WEBHOOK_VERSION, "text": "\n".join(entries), f"{receiver.per}s": documents}
 
 
 def for_alertmanager(
-    news: News, receiver: Receiver, dashboard: HttpUrl | None, now: int
+    news: News,
+    receiver: Receiver,
+    dashboard: HttpUrl | None,
+    now: int,
+    paced: Paced[Incident | Report],
 ) -> list[dict[str, Any]]:
     pages = (
         receiver.per == "group" if receiver.page_when_worse is None else receiver.page_when_worse
     )
     alerts = []
-    for one in news:
+    for one in paced(news):
         subject = one.group if isinstance(one, Report) else one
         labels, annotations = _of_group(one) if isinstance(one, Report) else _of_incident(one)
         # Alertmanager would take an end that a fast clock put in the future for a renewal.

@@ -239,8 +239,8 @@ class Tracker:
         intervals = np.where(before == NO_TIME, 0, times[turns] - before).clip(0).tolist()
         names = "status", "is_anomaly", "ongoing", "reason", "entries"
         columns = [turns.tolist(), *(rows.records[name][turns].tolist() for name in names)]
-        for stream, point, interval, row, status, alert, ongoing, reason, has_fields in zip(
-            streams, readings.read(rows, turns), intervals, *columns, strict=True
+        for stream, point, interval, row, status, alert, ongoing, reason, has_fields in self._paced(
+            zip(streams, readings.read(rows, turns), intervals, *columns, strict=True)
         ):
             incident, trouble = self.anomalies.get(stream), alert or ongoing
             if has_fields and (incident or trouble):

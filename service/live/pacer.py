@@ -7,6 +7,7 @@ from time import thread_time
 from typing import TypeVar
 
 T = TypeVar("T")
+Paced = Callable[[Iterable[T]], Iterator[T]]
 
 _SLICE_SECONDS = 0.001
 _SHARE = 0.05  # Of the time, while a write is under way.
@@ -14,11 +15,11 @@ _LONGEST_WAIT_SECONDS = 0.1  # It may fall too far behind meanwhile.
 
 
 class Pacer:
-    """For one background thread. `writing` and `hurrying` are for the event loop."""
+    """Any thread may be paced. `writing` and `hurrying` are for the event loop."""
 
     def __init__(self, is_behind: Callable[[], bool]) -> None:
         self._is_behind, self._writes, self._hurrying = is_behind, 0, 0
-        self._waited_at = 0.0  # In the thread's processor time.
+        self._thread = threading.local()
         self._may_run = threading.Event()
         self._may_run.set()
 
@@ -32,10 +33,12 @@ class Pacer:
 
     def paced(self, items: Iterable[T]) -> Iterator[T]:
         """Waits between items while a write is under way, in proportion to the work done."""
+        own = self._thread
         for item in items:
             yield item
-            if (worked := thread_time() - self._waited_at) >= _SLICE_SECONDS:
-                self._waited_at += worked
+            now = thread_time()
+            if (worked := now - getattr(own, "waited_at", 0.0)) >= _SLICE_SECONDS:
+                own.waited_at = now
                 if not self._is_behind():
                     self._may_run.wait(min(worked / _SHARE - worked, _LONGEST_WAIT_SECONDS))
 

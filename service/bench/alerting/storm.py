@@ -63,6 +63,7 @@ def _jump(run: Run, url: str, direction: str, period: float) -> Iterator[Figure]
         opened = sum(group.open_incidents for group in client.incident_groups("open"))
     yield Figure("open incidents", opened, "")
     yield Figure("a round, mean", 1e3 * float(np.mean(seconds)), "ms")
+    yield Figure("a round, median", 1e3 * float(np.median(seconds)), "ms")
     yield Figure("a round, slowest", 1e3 * max(seconds), "ms")
     yield Figure("processor time a round", 1e3 * spent / ROUNDS, "ms")
 
