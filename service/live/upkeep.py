@@ -1,6 +1,7 @@
 """Work in the background: compaction, retention, and a watch on the disk."""
 
 import asyncio
+import math
 import sqlite3
 import time
 from contextlib import suppress
@@ -11,6 +12,7 @@ from colonnade.service.live.follower import Follower
 from colonnade.service.live.registry import Registry
 from colonnade.service.live.snapshots import Snapshots
 from colonnade.service.store.columns import RECORD
+from colonnade.service.store.rows import Index
 from colonnade.service.store.store import Store
 from colonnade.service.types import clock
 from colonnade.service.types.problems import Problem
@@ -45,27 +47,42 @@ class Upkeep:
         self._trim_period = min(60, config.history_age / 4, config.expire_after / 4)
         self._next_trim = self._soonest_trim = 0.0
         self._freed = self._points = 0  # Deletions and points, when last looked at.
+        self._undropped = self._untrimmed = False  # Since the last compaction.
+        self._refilling = asyncio.Lock()
         self.compaction_seconds = 0.0
         self.save = snapshots.save
-        self.chores = (snapshots.snapshot, self.tidy, self.probe, self.release_memory)
+        self.chores = (
+            snapshots.snapshot,
+            self.tidy,
+            self.drop_batches,
+            self.retain,
+            self.probe,
+            self.release_memory,
+        )
 
     def tail_limit(self) -> int:
         """In bytes."""
         return max(TAIL_BYTES, TAIL_POINTS_A_STREAM * RECORD.itemsize * len(self._registry.table))
 
     async def tidy(self) -> float:
-        """What frees space comes first, since compaction fails on a full disk."""
+        """It waits for neither retention nor tracking, since the tail grows meanwhile."""
         store = self._store
-        async with store.tidying:
-            if time.monotonic() >= self._next_trim:
-                await self._trim()
-            await store.sweep()
-            if store.reserve.is_spent or not self._tail_is_full():
-                return TICK
-            await self._compact()
-            if store.history_bytes > self._config.history_bytes:
-                self._next_trim = self._soonest_trim
+        await store.sweep()
+        if store.reserve.is_spent or not self._tail_is_full():
+            return TICK
+        await self._compact()
         return 0.0
+
+    async def drop_batches(self) -> float:
+        if self._undropped:
+            await self._drop_batches(hurry=False)
+        return TICK
+
+    async def retain(self) -> float:
+        is_over = self._untrimmed and self._store.history_bytes > self._config.history_bytes
+        if time.monotonic() >= min(self._next_trim, self._soonest_trim if is_over else math.inf):
+            await self.trim()
+        return TICK
 
     async def probe(self) -> float:
         """A server that is not ready gets no writes, so it tries the disk itself."""
@@ -84,50 +101,53 @@ class Upkeep:
 
     async def compact(self) -> None:
         """Due or not."""
-        async with self._store.tidying:
-            await self._compact()
+        await self._compact()
+        await self._drop_batches(hurry=True)
 
     async def trim(self) -> None:
         """Likewise."""
-        async with self._store.tidying:
-            await self._trim()
-            await self._store.sweep()
-
-    async def _compact(self) -> None:
-        began = time.monotonic()
-        await self._store.compact(self._registry.checkpoint, clock.now())
-        await self._follower.commit(lambda _: None)
-        await self._store.drop_batches()
-        self.compaction_seconds += time.monotonic() - began
-
-    async def _trim(self) -> None:
         config, registry, store = self._config, self._registry, self._store
-        began = time.monotonic()
-        self._next_trim = began + self._trim_period
-        stored, before = registry.stored(), clock.ago(config.history_age)
-        keys, covered = registry.progress["key"][stored], registry.state["covered"][stored]
-        held, has_more = await store.trim(keys, covered, before, config.history_bytes)
+        began, before = time.monotonic(), clock.ago(config.history_age)
+        self._next_trim, self._untrimmed = began + self._trim_period, False
+
+        def streams() -> tuple[Index, Index]:
+            stored = registry.stored()
+            return registry.progress["key"][stored], registry.state["covered"][stored]
+
+        held, has_more = await store.trim(streams, before, config.history_bytes)
         self._snapshots.overdue = held - {registry.key(handle) for handle in registry.damaged}
         self._soonest_trim = began + (time.monotonic() - began) / _TRIM_SHARE
         if has_more:
             self._next_trim = 0.0
         await store.prune("alerts", before, MOST_ALERTS)
         await store.prune("receipts", clock.ago(RECEIPT_AGE), MOST_RECEIPTS)
+        await store.sweep()
 
     async def refill_reserve(self) -> None:
         """First give back what deleted streams took, wherever it lies, with its room to work in."""
         store = self._store
         if not store.reserve.is_spent:
             return
-        async with store.tidying:
+        async with self._refilling:
             if store.deletions > self._freed:
                 self._freed = store.deletions
-                for step in (self._trim, self._compact):
+                for step in (self.trim, self.compact):
                     await store.sweep()
                     with suppress(Problem):
                         await step()
                 await store.sweep()
             await asyncio.to_thread(store.reserve.fill)
+
+    async def _compact(self) -> None:
+        began = time.monotonic()
+        await self._store.compact(self._registry.checkpoint, clock.now())
+        self._undropped = self._untrimmed = True
+        self.compaction_seconds += time.monotonic() - began
+
+    async def _drop_batches(self, hurry: bool) -> None:
+        self._undropped = False
+        await self._follower.commit(lambda _: None, hurry)
+        await self._store.drop_batches()
 
     def _tail_is_full(self) -> bool:
         *sealed, tail = tuple(self._store.tails)

@@ -73,7 +73,7 @@ class Recovered(NamedTuple):
 
 
 class Store:
-    """Used from the event loop. `tidying` is held to compact, trim or sweep."""
+    """Used from the event loop. Files leave, and segments change, under `_tidying`."""
 
     def __init__(self, path: Path) -> None:
         with ExitStack() as opened:
@@ -89,7 +89,7 @@ class Store:
             self.derived = opened.enter_context(closing(Journal(self._history)))
             self.reserve = opened.enter_context(closing(Reserve(self.folder.scratch)))
             self._opened = opened.pop_all()
-        self.tidying = asyncio.Lock()
+        self._tidying, self._trimming = asyncio.Lock(), asyncio.Lock()
         self.deletions = 0
         self.tails = deque([Tail(TAIL_ROOM)])  # All but the last are sealed, to be compacted.
         self._seals: deque[tuple[int, Table]] = deque()  # Their last batches, and the progress.
@@ -229,6 +229,10 @@ class Store:
 
     async def compact(self, progress: Callable[[], Table], now: int) -> None:
         """Move the oldest tail into segments. `progress` copies that of every stream."""
+        async with self._tidying:
+            await self._compact(progress, now)
+
+    async def _compact(self, progress: Callable[[], Table], now: int) -> None:
         if not self._seals:
             last, room = self._last_batch, max(TAIL_ROOM, 2 * self.tails[-1].view.length)
             # In line with the commits, so that the tail and the progress end at the same batch.
@@ -258,29 +262,34 @@ class Store:
         """Those that are both in segments and reflected in incidents."""
         last = min(self._compacted, self.followed)
         remove, count = partial(batches.remove, last=last, most=_DELETED_AT_ONCE), _DELETED_AT_ONCE
-        while count == _DELETED_AT_ONCE:
-            count, files, keys = await self.journal.commit(remove)
-            self._batch_files.discard(files)
-            for key in keys:
-                del self._receipts[key]
+        async with self._tidying:  # A backup may have a view of history.db that still needs them.
+            while count == _DELETED_AT_ONCE:
+                count, files, keys = await self.journal.commit(remove)
+                self._batch_files.discard(files)
+                for key in keys:
+                    del self._receipts[key]
 
     async def trim(
-        self, keys: Index, covered: Index, before: int, most_bytes: int
+        self, streams: Callable[[], tuple[Index, Index]], before: int, most_bytes: int
     ) -> tuple[set[int], bool]:
-        """Apply the limits on history, given each stream's key and the position of its snapshot.
+        """Apply the limits on history. `streams` gives their keys and their snapshots' positions.
 
         Returns the streams that need a snapshot to meet them, and whether it has more to do.
         """
-        deleted = np.array(self._deleted, np.int64)
-        limits = keys, covered, deleted, before, most_bytes
-        plan = await asyncio.to_thread(retention.plan, self._segments, *limits)
-        deadline = time.monotonic() + _TRIM_SECONDS
-        while plan.steps and time.monotonic() < deadline:
-            await self._thin(*plan.steps.popleft())
-            await self.sweep()
-        if not plan.steps:
-            del self._deleted[: len(deleted)]
-        return plan.held, bool(plan.steps)
+        async with self._trimming:
+            async with self._tidying:  # Or a segment on its way could hold deleted streams.
+                deleted = np.array(self._deleted, np.int64)
+                limits = *streams(), deleted, before, most_bytes
+                planning = asyncio.to_thread(retention.plan, self._segments, *limits)
+            plan = await planning  # It may read every segment, so compaction goes on meanwhile.
+            async with self._tidying:
+                deadline = time.monotonic() + _TRIM_SECONDS
+                while plan.steps and time.monotonic() < deadline:
+                    await self._thin(*plan.steps.popleft())
+                    await self._sweep()
+            if not plan.steps:
+                del self._deleted[: len(deleted)]
+            return plan.held, bool(plan.steps)
 
     async def _thin(self, old: Segment, keys: Index) -> None:
         if not len(keys):
@@ -302,6 +311,10 @@ class Store:
             weakref.finalize(segment, self._segment_files.discard, [segment.path.name])
 
     async def sweep(self) -> None:
+        async with self._tidying:
+            await self._sweep()
+
+    async def _sweep(self) -> None:
         for files in (self.snapshots, self._batch_files, self._segment_files):
             if files.unwanted:
                 await asyncio.to_thread(files.sweep)
@@ -319,7 +332,7 @@ class Store:
     async def copy_to(self, target: Path) -> None:
         """Fill an empty folder with the store as of one commit, while writes go on."""
         with ExitStack() as reading:
-            async with self.tidying:
+            async with self._tidying:
                 log = reading.enter_context(self._log.reading())
                 history = reading.enter_context(self._history.reading())
                 marks.read_followed(history)  # Fixes its view first, so that it is not ahead.

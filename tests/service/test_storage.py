@@ -1,15 +1,17 @@
 """What the data folder holds as streams come and go, and how much is written to it."""
 
+import asyncio
 import os
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from colonnade.service.live import snapshots
-from colonnade.service.store import batches, migration, segments
+from colonnade.service.live import snapshots, upkeep
+from colonnade.service.store import batches, migration, retention, segments
 from colonnade.service.store.errors import StoreError
 from support.fleet import colonnade, history, post, stream_ids
 from support.server import eventually, serving
@@ -29,6 +31,14 @@ def tidy(http):
 
     http.portal.call(core.upkeep.compact)
     http.portal.call(core.upkeep.trim)
+
+
+def held_until(event, call):
+    async def held(*given, **named):
+        await asyncio.to_thread(event.wait)
+        return await call(*given, **named)
+
+    return held
 
 
 def test_streams_with_few_points_share_a_block_and_a_deletion_thins_it(tmp_path):
@@ -66,6 +76,31 @@ def test_the_size_limit_leaves_no_gap_and_rewrites_little(tmp_path):
             lengths.append(len(history(http, "a")))
         assert lengths[:4] == [200, 400, 600, 800] and lengths[-1] == 0
         assert len(history(http, "quiet")) == 200
+
+
+def test_compaction_waits_for_neither_retention_nor_tracking(tmp_path, monkeypatch):
+    planning, released, plan = threading.Event(), threading.Event(), retention.plan
+
+    def slow_plan(*given):
+        planning.set()
+        released.wait()
+        return plan(*given)
+
+    with serving(tmp_path) as http:
+        core = http.app.state.core
+        monkeypatch.setattr(retention, "plan", slow_plan)
+        monkeypatch.setattr(upkeep, "TAIL_BATCHES", 1)
+        monkeypatch.setattr(core.follower, "commit", held_until(released, core.follower.commit))
+        trimmed = http.portal.start_task_soon(core.upkeep.trim)
+        try:
+            assert planning.wait(30)
+            for count, stream in enumerate("ab", 1):
+                post(http, stream, TIMES[:10], VALUES[:10])
+                eventually(lambda count=count: len(core.store.history().segments.all) == count)
+        finally:
+            released.set()
+        trimmed.result()
+        assert [len(history(http, stream)) for stream in "ab"] == [10, 10]
 
 
 def test_a_batch_in_a_file_survives_a_restart_and_a_backup(tmp_path, monkeypatch):
