@@ -9,7 +9,7 @@ from colonnade.service.files.cells import BLANK, Sheet, matches, tidy
 from colonnade.service.files.read_options import ReadError, ReadOptions, quoted
 from colonnade.service.files.samples import NESTED, Sample, listed, named, take_samples
 from colonnade.service.files.stream_columns import find_streams
-from colonnade.service.files.time_columns import find_time
+from colonnade.service.files.time_columns import find_time, repeats_time
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
     time = find_time(samples, free(values, streams, categories), options, sheet.has_header)
     if options.stream_columns is None and first:
         streams = find_streams(free(time, values, categories), time, sheet, first)
-    values = values or _find_values(free(time, streams, categories), sheet.has_header)
+    values = values or _find_values(free(time, streams, categories), time, sheet.has_header)
     values = list({sample.index: sample for sample in values + categories}.values())
     if not values and not first:
         raise ReadError("there is a header but no data")
@@ -67,7 +67,7 @@ def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
     return Roles(time, values, streams, {sample.index for sample in categories}, unused)
 
 
-def _find_values(free: list[Sample], has_header: bool) -> list[Sample]:
+def _find_values(free: list[Sample], time: list[Sample], has_header: bool) -> list[Sample]:
     nested = [s for s in free if s.name.startswith(NESTED)]
     called_value = [s for s in free if names.is_value(s.name)]
     if nested or called_value:
@@ -82,6 +82,7 @@ def _find_values(free: list[Sample], has_header: bool) -> list[Sample]:
     if len(numeric) > 1 and not has_header and numeric[-1].is_binary:
         numeric.pop()
     values = [s for s in numeric if not (_numbers_rows(s, has_header) or _is_aside(s, has_header))]
+    values = [s for s in values if not repeats_time(s, time)]
     return values or mixed[-1:] or [s for s in measured if s.is_boolean] or numeric[-1:]
 
 

@@ -2,6 +2,8 @@
 
 from itertools import takewhile
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from colonnade.service.files import names
@@ -41,6 +43,19 @@ def find_time(
     if clocks := [s for s in free if s.kind == "clock"]:
         return [chosen, min(clocks, key=lambda s: abs(s.index - chosen.index))]
     return [chosen, *_calendar_parts(free, names.CALENDAR[3:])]
+
+
+def repeats_time(sample: Sample, time: list[Sample]) -> bool:
+    """Whether it holds the same moments in epoch units, give or take a zone's offset."""
+    if len(time) != 1 or not sample.is_epoch or len(sample.numbers) != len(time[0].text):
+        return False
+    try:
+        moments = pc.utf8_slice_codeunits(time[0].text, 0, 19).cast(pa.timestamp("s"))
+    except pa.ArrowInvalid:
+        return False
+    unit = 1000 ** round(np.log10(sample.numbers[0] / 2e9) / 3)
+    offsets = sample.numbers // unit - moments.cast(pa.int64()).to_numpy()
+    return bool((offsets % 900 == 0).all() and (abs(offsets) < 86_400).all())
 
 
 def in_parts(time: list[Sample]) -> bool:

@@ -22,6 +22,16 @@ def test_a_label_is_not_scored(label):
     assert read(table(f"time,{label},cpu", lambda t, v, i: f"{t},{i % 2},{v}")).fields == ("cpu",)
 
 
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1000, 0), (10**9, -19_800)])
+def test_the_time_again_in_epoch_units_is_not_scored(unit, offset):
+    def row(t, v, i):
+        seconds = 1_767_225_600 + 60 * i
+        return f"{np.datetime64(seconds, 's')},{(seconds + offset) * unit},{seconds + i},{v}"
+
+    found = read(table("when,key,bytes,cpu", row))
+    assert found.fields == ("bytes", "cpu") and "not scored: 'key'" in found.notes
+
+
 def test_a_temperature_anomaly_is_no_label():
     assert read(table("date,temp_anomaly")).values == VALUES
 
