@@ -1,7 +1,6 @@
 """Work in the background: compaction, retention, and a watch on the disk."""
 
 import asyncio
-import math
 import sqlite3
 import time
 from contextlib import suppress
@@ -79,8 +78,8 @@ class Upkeep:
         return TICK
 
     async def retain(self) -> float:
-        is_over = self._untrimmed and self._store.history_bytes > self._config.history_bytes
-        if time.monotonic() >= min(self._next_trim, self._soonest_trim if is_over else math.inf):
+        now, is_over = time.monotonic(), self._store.history_bytes > self._config.history_bytes
+        if now >= self._next_trim or (is_over and self._untrimmed and now >= self._soonest_trim):
             await self.trim()
         return TICK
 

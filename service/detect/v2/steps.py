@@ -71,24 +71,6 @@ Columns = tuple[
 
 
 @inline
-def encode_rows(
-    stream: Record,
-    options: Record,
-    zones: NDArray[np.int64],
-    first: int,
-    stop: int,
-    timestamps: NDArray[np.int64],
-    values: NDArray[np.float64],
-    findings: Record,
-    inputs: NDArray[np.uint32],
-) -> None:
-    """Rows of one plain stream, each with a finite value. `inputs` must start as zeros."""
-    for row in range(first, stop):
-        metric, finding = stream.metric, findings[row]
-        observe(metric, options, zones, timestamps[row], values[row], finding, inputs[row])
-
-
-@inline
 def judge_rows(
     stream: Record,
     options: Record,
@@ -150,16 +132,16 @@ def encode_plain(
     learn: NDArray[np.bool_],
     runs: Runs,
 ) -> None:
+    """Each row has a finite value."""
     begin, end = take_run(runs)
     while begin < end:
         for index in range(begin, end):
-            stream, own = streams[slots[index]], options[slots[index]]
-            first, stop = offsets[index], offsets[index + 1]
-            for row in range(first, stop):
-                learn[row] = own.learning
-                for word in range(inputs.shape[1]):
-                    inputs[row, word] = 0
-            encode_rows(stream, own, zones, first, stop, timestamps, values, findings, inputs)
+            metric, own = streams[slots[index]].metric, options[slots[index]]
+            for row in range(offsets[index], offsets[index + 1]):
+                learn[row], bits = own.learning, inputs[row]
+                for word in range(len(bits)):
+                    bits[word] = 0
+                observe(metric, own, zones, timestamps[row], values[row], findings[row], bits)
         begin, end = take_run(runs)
 
 
