@@ -173,6 +173,13 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
+def fill(disk):
+    """Until a write fails, since the server also writes, and free space read earlier is stale."""
+    with pytest.raises(OSError, match="No space"), (disk / "other").open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 20))
+
+
 @pytest.mark.parametrize("compacted", [False, True])
 def test_deleting_a_stream_frees_a_full_disk(small_disk, compacted):
     point = {"points": [{"value": 1}]}
@@ -182,9 +189,11 @@ def test_deleting_a_stream_frees_a_full_disk(small_disk, compacted):
             post(http, "large", np.arange(20_000) + 20_000 * seed, signal(20_000, seed)[1])
         if compacted:
             tidy(http)
-        (small_disk / "other").write_bytes(bytes(shutil.disk_usage(small_disk).free))
-        replies = (http.post("/v1/streams/x/points", json=point) for _ in range(10_000))
-        problem(next(reply for reply in replies if reply.is_error), 507, "storage")
+        for _ in range(10_000):
+            fill(small_disk)
+            if (reply := http.post("/v1/streams/x/points", json=point)).is_error:
+                break
+        problem(reply, 507, "storage")
         http.delete("/v1/streams/large").raise_for_status()
         eventually(lambda: http.get("/readyz").is_success, 30)
         post(http, "kept", TIMES[100:200], VALUES[100:200])
