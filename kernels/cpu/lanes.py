@@ -17,6 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from colonnade.kernels.cpu.pointers import I64, address, resize
 
 LANES = 32
+_HALF = LANES // 2
 _I1, _I32 = ir.IntType(1), ir.IntType(32)
 _MASK, _PLACES = ir.VectorType(_I1, LANES), ir.VectorType(_I32, LANES)
 
@@ -112,8 +113,8 @@ def _on_word(emit: Emit) -> Any:
     return _primitive(lambda word: types.int64, emit)
 
 
-def _lanes_at(builder: Any, pointer: Any, index: Any) -> Any:
-    vector = _vector(pointer.type.pointee.width)
+def _lanes_at(builder: Any, pointer: Any, index: Any, count: int = LANES) -> Any:
+    vector = ir.VectorType(pointer.type.pointee, count)
     return builder.bitcast(address(builder, pointer, index), vector.as_pointer())
 
 
@@ -124,6 +125,18 @@ def _load(builder: Any, pointer: Any, index: Any) -> Any:
 def _store(builder: Any, pointer: Any, index: Any, value: Any) -> None:
     target = _lanes_at(builder, pointer, index)
     builder.store(_spread(builder, value, target.type.pointee), target, align=1)
+
+
+def _load_half(builder: Any, pointer: Any) -> Any:
+    """The upper lanes are zero."""
+    half = builder.load(_lanes_at(builder, pointer, I64(0), _HALF), align=1)
+    return builder.shuffle_vector(half, half.type(None), _PLACES(list(range(LANES))))
+
+
+def _store_half(builder: Any, pointer: Any, value: Any) -> None:
+    whole = _spread(builder, value, _vector(pointer.type.pointee.width))
+    half = builder.shuffle_vector(whole, whole, ir.VectorType(_I32, _HALF)(list(range(_HALF))))
+    builder.store(half, _lanes_at(builder, pointer, I64(0), _HALF), align=1)
 
 
 def _where(builder: Any, mask: Any, chosen: Any, other: Any) -> Any:
@@ -176,10 +189,12 @@ _comparison(operator.eq, "==")
 _comparison(operator.gt, ">")
 _comparison(operator.ge, ">=")
 
-u8, u16, u32, u64 = _conversion(8), _conversion(16), _conversion(32), _conversion(64)
+u8, u16, u32 = _conversion(8), _conversion(16), _conversion(32)
 numbers = _primitive(lambda: Lanes(32), lambda builder: _PLACES(list(range(LANES))))
 load = _primitive(lambda pointer, index: Lanes(pointer.bits), _load)
 store = _primitive(lambda pointer, index, value: types.void, _store)
+load_half = _primitive(lambda pointer: Lanes(pointer.bits), _load_half)
+store_half = _primitive(lambda pointer, value: types.void, _store_half)
 gather = _primitive(lambda words, indices: Lanes(32), _gather)
 prefetch = _primitive(lambda pointer, index: types.void, _prefetch)
 where = _primitive(lambda mask, chosen, other: chosen, _where)
@@ -187,7 +202,7 @@ add_saturating, subtract_saturating = _pairwise("uadd.sat"), _pairwise("usub.sat
 larger, smaller = _pairwise("umax"), _pairwise("umin")
 smallest = _primitive(lambda value: types.int64, _smallest)
 count_lane_bits = _primitive(lambda value: value, _named("ctpop"))
-swap_ones, swap_twos = _swap(1), _swap(2)
+swap_ones, swap_twos, swap_fours = _swap(1), _swap(2), _swap(4)
 eightfold = _primitive(lambda value: value, _eightfold)
 
 # For int64s. Numba's own `min` and `max` are slow to compile.

@@ -7,6 +7,14 @@ from typing import NamedTuple
 
 from colonnade.kernels import untrained
 from colonnade.kernels.cpu import lanes
+from colonnade.kernels.cpu.chunks import (
+    cell_of,
+    load_segment,
+    permanences_of,
+    sources_of,
+    stamp_of,
+    store_segment,
+)
 from colonnade.kernels.cpu.compiler import inner
 from colonnade.kernels.cpu.context import (
     hash_previous,
@@ -24,7 +32,6 @@ from colonnade.kernels.cpu.segments import (
     find_matches_by_group,
     grow,
     least_used_cell,
-    store_segment,
 )
 
 mix = inner(untrained.mix)
@@ -47,11 +54,11 @@ def _judge(rules: Rules, model: Model, found: int, scratch: Scratch) -> int:
     for index in range(found):
         match = scratch.matches[index]
         segment, owner = scratch.segments[match >> 32], scratch.owners[match >> 32]
-        strengths = lanes.load(model.permanences, segment * rules.synapses_per_segment)
+        strengths = load_segment(rules, permanences_of(rules, model, segment))
         active = match & (strengths > 0)
         connected = count_bits(active & (strengths >= rules.connected_permanence))
         predicts = connected >= rules.activation_threshold
-        scratch.predicted[owner] |= predicts << model.cells[segment]
+        scratch.predicted[owner] |= predicts << cell_of(rules, model, segment)[0]
         scratch.lessons[lessons] = match & _PLACE | active
         lessons += predicts
         claim = count_bits(active) << 48 | ~match & _PLACE | active  # Ties go to the earlier.
@@ -72,7 +79,7 @@ def _activate(
             if best >> 48 >= rules.matching_threshold:
                 scratch.lessons[lessons] = match = ~best & _PLACE | best & WORD
                 lessons += 1
-                winners = 1 << model.cells[scratch.segments[match >> 32]]
+                winners = 1 << cell_of(rules, model, scratch.segments[match >> 32])[0]
                 scratch.tally[1] += rules.raw_score_bursting
             else:
                 draw = mix(step.key + column & WORD)
@@ -84,9 +91,10 @@ def _activate(
                     first = scratch.first_winners[draw * model.header[ACTIVE_COLUMNS] >> 32]
                     sources = lanes.where(slots, lanes.load(scratch.winners, first), 0)
                     strengths = lanes.where(slots, lanes.u8(rules.initial_permanence), 0)
-                    store_segment(rules, model.sources, segment, sources)
-                    store_segment(rules, model.permanences, segment, strengths)
-                    model.cells[segment], model.stamps[segment] = cell, model.header[STEP]
+                    store_segment(rules, sources_of(rules, model, segment), sources)
+                    store_segment(rules, permanences_of(rules, model, segment), strengths)
+                    cell_of(rules, model, segment)[0] = cell
+                    stamp_of(rules, model, segment)[0] = model.header[STEP]
         at = 3 * (start + owner)
         scratch.activity[at] = rules.first_column + column
         scratch.activity[at + 1], scratch.activity[at + 2] = active, winners
@@ -101,11 +109,12 @@ def _teach(
     for index in range(lessons):
         match = scratch.lessons[index]
         segment = scratch.segments[match >> 32]
-        old = lanes.load(model.permanences, segment * rules.synapses_per_segment)
+        permanences = permanences_of(rules, model, segment)
+        old = load_segment(rules, permanences)
         stronger = lanes.add_saturating(old, rules.permanence_increment)
         weaker = lanes.subtract_saturating(old, rules.permanence_decrement)
-        store_segment(rules, model.permanences, segment, lanes.where(match, stronger, weaker))
-        model.stamps[segment] = model.header[STEP]
+        store_segment(rules, permanences, lanes.where(match, stronger, weaker))
+        stamp_of(rules, model, segment)[0] = model.header[STEP]
         scratch.lessons[growing] = match
         growing += count_bits(match & WORD) < rules.growth_target
     for index in range(growing):
@@ -119,10 +128,10 @@ def _teach(
 def _punish(rules: Rules, model: Model, lessons: int, scratch: Scratch) -> None:
     for index in range(lessons):
         match = scratch.lessons[index]
-        at = scratch.segments[match >> 32] * rules.synapses_per_segment
-        old = lanes.load(model.permanences, at)
+        permanences = permanences_of(rules, model, scratch.segments[match >> 32])
+        old = load_segment(rules, permanences)
         weaker = lanes.subtract_saturating(old, rules.predicted_decrement)
-        lanes.store(model.permanences, at, lanes.where(match, weaker, old))
+        store_segment(rules, permanences, lanes.where(match, weaker, old))
 
 
 @inner

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from colonnade.kernels.constants import shape_constants
-from colonnade.kernels.cpu import steps
+from colonnade.kernels.cpu import compact, steps
 from colonnade.kernels.cpu.layout import (
     ACTIVE_COLUMNS,
     CHUNK,
@@ -14,8 +13,10 @@ from colonnade.kernels.cpu.layout import (
     chunks_per_column,
     connection_words,
     model_record,
+    rules_of,
     scratch_record,
 )
+from colonnade.kernels.cpu.transfer import copy_segments
 from colonnade.kernels.shape import ModelShape, Shard
 from colonnade.kernels.state import ModelState, to_engine_ids, to_global_ids
 from colonnade.kernels.untrained import fixed_connections, pack_connections, untrained_state
@@ -24,16 +25,14 @@ from colonnade.kernels.untrained import fixed_connections, pack_connections, unt
 class HostModels:
     def __init__(self, shape: ModelShape, shard: Shard, capacity: int) -> None:
         self.shape, self.columns = shape, shard.columns(shape)
-        constants = shape_constants(shape, shard)
-        record = np.dtype([(name, np.int64) for name in constants], align=True)
-        self._rules = np.array([tuple(constants.values())], record)[0]
+        self._rules = rules_of(shape, shard)
         self._cell_id = np.dtype(f"u{shape.source_bytes}").type(0)
         self.blocks = Blocks(model_record(shape, len(self.columns)), capacity)
         self.models = self.blocks.records
         self._untrained = untrained_state(shape).part(self.columns)
         self._headers, self._counts = self.models["header"], self.models["counts"]
         words = 0 if shape.pooler_learning else connection_words(shape, len(self.columns))
-        self._connections = Blocks(np.dtype([("words", "u8", (words + 1,))]), 1).records["words"][0]
+        self._connections = Blocks(np.dtype([("words", "u4", (words + 1,))]), 1).records["words"][0]
         if words:
             _connect(self._connections, fixed_connections(shape, self.columns))
 
@@ -41,13 +40,18 @@ class HostModels:
         scratch = Blocks(scratch_record(self.shape), 1)
         ties = 255 - 1237 * (self.columns.start + np.arange(SPAN)) % 256
         planes = np.packbits(ties >> np.arange(8)[:, None] & 1, bitorder="little")
-        scratch.records["ties"], scratch.records["tie_planes"] = ties, planes.view(np.uint64)
+        scratch.records["ties"], scratch.records["tie_planes"] = ties, planes.view(np.uint32)
         return scratch
 
     def run(self, scratch: Blocks, stages: int, *arrays: Array) -> None:
         """`arrays` are the last arguments of `run_streams`."""
-        model = (self._rules, self._cell_id, self.blocks.directory, self._connections)
-        steps.run_streams(*model, scratch.directory, stages, *arrays)
+        model = (self._cell_id, self.blocks.directory, self._connections, scratch.directory)
+        if self._rules == compact.RULES and stages == steps.WHOLE_STEP:
+            compact.run_streams(*model, *arrays)
+        elif self._rules == steps.DEFAULT_RULES:
+            steps.run_default(*model, stages, *arrays)
+        else:
+            steps.run_streams(self._rules, *model, stages, *arrays)
 
     def clear(self, slot: int, seed: int) -> None:
         if self.shape.pooler_learning or self.shape.tracks_duty:
@@ -56,16 +60,18 @@ class HostModels:
 
     def export(self, slot: int) -> ModelState:
         model = self.models[slot]
-        header, places = model["header"], self._places(model)
-        permanences = self._rows(model, "permanences").take(places, axis=0)
-        sources = self._rows(model, "sources").take(places, axis=0)
+        header, count = model["header"], int(model["counts"].sum())
+        sources = np.empty((count, self.shape.synapses_per_segment), self._cell_id.dtype)
+        permanences = np.empty(sources.shape, np.uint8)
+        stamps, cells = np.empty(count, np.uint32), np.empty(count, np.uint8)
+        self._copy(slot, False, sources, permanences, stamps, cells)
         sources *= permanences > 0
         return ModelState(
             clock=header[: STEP + 1].copy(),
             activity=model["activity"].reshape(-1, 3)[: header[ACTIVE_COLUMNS]].copy(),
             segment_counts=model["counts"].copy(),
-            segment_cells=model["cells"].take(places),
-            segment_stamps=model["stamps"].take(places),
+            segment_cells=cells,
+            segment_stamps=stamps,
             sources=to_global_ids(sources, self.shape),
             permanences=permanences,
             pooler_permanences=model["pooler_permanences"]
@@ -85,32 +91,21 @@ class HostModels:
             model["pooler_permanences"] = state.pooler_permanences.ravel()
             connected = state.pooler_permanences >= self.shape.pooler_connected
             _connect(model["connections"], pack_connections(connected))
-        taken = self._install_segments(model, state) if len(state.sources) else 0
+        taken = self._install_segments(slot, state) if len(state.sources) else 0
         model["header"] = *state.clock, len(state.activity), taken
 
-    def _install_segments(self, model: np.void, state: ModelState) -> int:
-        starts = CHUNK * np.arange(chunks_per_column(self.shape))
+    def _install_segments(self, slot: int, state: ModelState) -> int:
+        model, starts = self.models[slot], CHUNK * np.arange(chunks_per_column(self.shape))
         used = np.flatnonzero(starts < state.segment_counts[:, None])
         model["chunks"][used] = CHUNK * np.arange(len(used))
-        places = self._places(model)
-        model["cells"][places], model["stamps"][places] = state.segment_cells, state.segment_stamps
-        self._rows(model, "sources")[places] = to_engine_ids(state.sources, self.shape)
-        self._rows(model, "permanences")[places] = state.permanences
+        sources = to_engine_ids(state.sources, self.shape)
+        rows = sources, state.permanences, state.segment_stamps, state.segment_cells
+        self._copy(slot, True, *(np.require(each, requirements=("C", "A", "W")) for each in rows))
         return CHUNK * len(used)
 
-    def _rows(self, model: np.void, name: str) -> Array:
-        rows: Array = model[name].reshape(-1, self.shape.synapses_per_segment)
-        return rows
-
-    def _places(self, model: np.void) -> Array:
-        """Where each segment in use is kept, in column order."""
-        starts = CHUNK * np.arange(chunks_per_column(self.shape), dtype=np.int16)
-        sizes = np.clip(model["counts"][:, None] - starts, 0, CHUNK).ravel()
-        before = np.cumsum(sizes) - sizes
-        places: Array = np.repeat(model["chunks"] - before, sizes) + np.arange(sizes.sum())
-        return places
+    def _copy(self, slot: int, inwards: bool, *rows: Array) -> None:
+        copy_segments(self._rules, self._cell_id, self.blocks.directory, int(slot), inwards, *rows)
 
 
 def _connect(connections: Array, matrix: Array) -> None:
-    words = np.pad(matrix, ((0, 0), (0, matrix.shape[1] % 2))).reshape(-1).view(np.uint64)
-    connections[: len(words)] = words
+    connections[: matrix.size] = matrix.ravel()

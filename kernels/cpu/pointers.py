@@ -72,13 +72,15 @@ def _into(_typing: Any, array: Any, index: Any) -> Any:
     return Pointer(getattr(array.dtype, "bitwidth", 8))(array, index), generate  # Or a bool.
 
 
-def _halves(_typing: Any, words: Any) -> Any:
-    """64-bit words as 32-bit ones."""
+def _advance(_typing: Any, pointer: Any, size: Any, items: Any) -> Any:
+    """A pointer so many bytes and then so many items further on."""
 
     def generate(_context: Any, builder: Any, _signature: Any, operands: Any) -> Any:
-        return builder.bitcast(operands[0], ir.IntType(32).as_pointer())
+        start = builder.bitcast(operands[0], ir.IntType(8).as_pointer())
+        moved = builder.bitcast(address(builder, start, operands[1]), operands[0].type)
+        return address(builder, moved, operands[2])
 
-    return Pointer(32)(words), generate
+    return pointer(pointer, types.int64, types.int64), generate
 
 
-into, halves = intrinsic(_into), intrinsic(_halves)
+into, advance = intrinsic(_into), intrinsic(_advance)

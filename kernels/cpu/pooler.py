@@ -1,21 +1,18 @@
 """The spatial pooler: from input bits to active columns. Columns count from the shard's first.
 
-Overlaps are counted in bit planes, 2,048 columns to a vector. A key is a column's boosted overlap,
+Overlaps are counted in bit planes, 1,024 columns to a vector. A key is a column's boosted overlap,
 in 256ths, above one byte that settles ties.
 """
 
 from colonnade.kernels.cpu import lanes
 from colonnade.kernels.cpu.compiler import inner
 from colonnade.kernels.cpu.lanes import LANES, count_bits, least, lowest_bit, most
-from colonnade.kernels.cpu.layout import U32, U64, Model, Rules, Scratch
-from colonnade.kernels.cpu.pointers import halves
-
-_LOW = 0xFFFFFFFF
+from colonnade.kernels.cpu.layout import U32, Model, Rules, Scratch
 
 
 @inner
 def _row_words(rules: Rules) -> int:
-    return int(rules.shard_columns + 63 >> 6)
+    return int(rules.shard_columns >> 5)
 
 
 @inner
@@ -37,11 +34,11 @@ def _list_bits(words: U32, length: int, places: U32) -> int:
 
 @inner
 def _count_overlaps(
-    rules: Rules, connections: U64, word: int, inputs: int, depth: int, scratch: Scratch
+    rules: Rules, connections: U32, word: int, inputs: int, depth: int, scratch: Scratch
 ) -> None:
     """Add up the rows of the inputs that are on, four at a time, with carry-save adders."""
     rows, planes, words = scratch.rows, scratch.planes, _row_words(rules)
-    ones = twos = lanes.u64(0)
+    ones = twos = lanes.u32(0)
     for plane in range(2, depth):
         lanes.store(planes, plane * LANES, 0)
     for row in range(0, inputs, 4):
@@ -61,7 +58,7 @@ def _count_overlaps(
 
 
 @inner
-def _key_plane(plane: int, scratch: Scratch) -> U64:
+def _key_plane(plane: int, scratch: Scratch) -> U32:
     """The overlaps' bits count from 0, and the eight that settle ties lie below them."""
     if plane >= 0:
         return lanes.load(scratch.planes, plane * LANES)
@@ -69,24 +66,23 @@ def _key_plane(plane: int, scratch: Scratch) -> U64:
 
 
 @inner
-def _top_of_each_group(rules: Rules, depth: int, part: int, scratch: Scratch) -> U64:
-    """From a key's highest bit down: columns that have the bit all win, if there is room.
-
-    Only the bits `part` of each lane take part.
-    """
-    chosen, undecided, width = lanes.u64(0), lanes.u64(part), rules.group_columns
-    if rules.active_per_group == 1 and width <= 64:
+def _top_of_each_group(rules: Rules, depth: int, scratch: Scratch) -> U32:
+    """From a key's highest bit down: columns that have the bit all win, if there is room."""
+    chosen, undecided, width = lanes.u32(0), lanes.u32(-1), rules.group_columns
+    if rules.active_per_group == 1 and width == 64:
         for plane in range(depth - 1, -9, -1):
             ahead = undecided & _key_plane(plane, scratch)
-            undecided = lanes.where(ahead == 0, undecided, ahead)
+            undecided = lanes.where(ahead | lanes.swap_ones(ahead) == 0, undecided, ahead)
         return undecided
     for plane in range(depth - 1, -9, -1):
         ahead = undecided & _key_plane(plane, scratch)
         counts = lanes.count_lane_bits(chosen | ahead)
-        if width >= 128:
+        if width >= 64:
             counts = counts + lanes.swap_ones(counts)
-        if width == 256:
+        if width >= 128:
             counts = counts + lanes.swap_twos(counts)
+        if width == 256:
+            counts = counts + lanes.swap_fours(counts)
         full = counts > rules.active_per_group
         chosen = lanes.where(full, chosen, chosen | ahead)
         undecided = lanes.where(full, ahead, undecided ^ ahead)
@@ -95,12 +91,12 @@ def _top_of_each_group(rules: Rules, depth: int, part: int, scratch: Scratch) ->
 
 @inner
 def _write_keys(rules: Rules, model: Model, word: int, depth: int, scratch: Scratch) -> None:
-    keys, start = scratch.keys, 64 * word
-    stop = least(start + 64 * LANES, rules.shard_columns)
+    keys, start = scratch.keys, 32 * word
+    stop = least(start + 32 * LANES, rules.shard_columns)
     for first in range(0, stop - start, LANES):
         overlaps = lanes.u16(0)
         for plane in range(depth):
-            bits = scratch.planes[plane * LANES + (first >> 6)] >> (first & 32)
+            bits = scratch.planes[plane * LANES + (first >> 5)]
             overlaps = lanes.where(bits, overlaps | 1 << plane, overlaps)
         ties = lanes.load(scratch.ties, first)
         lanes.store(keys, start + first, lanes.u32(overlaps) << 16 | ties)
@@ -139,7 +135,7 @@ def _top_keys(keys: U32, start: int, stop: int, wanted: int, chosen: U32) -> Non
 
 @inner
 def choose_columns(
-    rules: Rules, model: Model, connections: U64, bits: U32, scratch: Scratch
+    rules: Rules, model: Model, connections: U32, bits: U32, scratch: Scratch
 ) -> int:
     """Fill `scratch.columns` with those that fire, in order, and count them."""
     inputs, depth = _list_bits(bits, rules.input_words, scratch.rows), 2
@@ -147,18 +143,19 @@ def choose_columns(
     while inputs >> depth:
         depth += 1
     plain = rules.inhibition_grouped > 0 and rules.boost_percent == 0
-    columns, chosen = rules.shard_columns, halves(scratch.chosen)
+    columns, chosen = rules.shard_columns, scratch.chosen
     for word in range(0, _row_words(rules), LANES):
         _count_overlaps(rules, connections, word, inputs, depth, scratch)
         if plain:
-            winners, part = lanes.u64(0), _LOW if rules.group_columns == 32 else -1
-            while part:  # A lane holds two groups of 32.
-                winners = winners | _top_of_each_group(rules, depth, part, scratch)
-                part = ~part if part > 0 else 0
-            lanes.store(scratch.chosen, word, winners)
+            lanes.store(chosen, word, _top_of_each_group(rules, depth, scratch))
         else:
             _write_keys(rules, model, word, depth, scratch)
 
+    if plain and rules.active_per_group == 1 and rules.group_columns == 64:
+        for group in range(columns >> 6):
+            winner = lowest_bit(chosen[2 * group] | chosen[2 * group + 1] << 32)
+            scratch.columns[group] = 64 * group + winner
+        return int(columns >> 6)
     if rules.inhibition_threshold:
         for first in range(0, columns, LANES):
             scores = lanes.load(scratch.keys, first) & ~255
@@ -186,7 +183,7 @@ def adapt_pooler(rules: Rules, model: Model, bits: U32, count: int, firing: U32)
             crossed = (old >= mark) ^ (new >= mark)
             while crossed:
                 row = word * LANES + lowest_bit(crossed)
-                model.connections[row * words + (column >> 6)] ^= 1 << (column & 63)
+                model.connections[row * words + (column >> 5)] ^= 1 << (column & 31)
                 crossed &= crossed - 1
 
     for first in range(0, rules.shard_columns * rules.tracks_duty, LANES):

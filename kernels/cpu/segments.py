@@ -1,15 +1,22 @@
 """Segments: finding those that match, making new ones, and growing synapses."""
 
 from colonnade.kernels.cpu import lanes
+from colonnade.kernels.cpu.chunks import (
+    cell_of,
+    load_segment,
+    own_slots,
+    permanences_of,
+    sources_of,
+    stamp_of,
+)
 from colonnade.kernels.cpu.compiler import inner
 from colonnade.kernels.cpu.context import active_sources, possible_sources, sources_active_by_group
-from colonnade.kernels.cpu.lanes import LANES, count_bits, lowest_bit
+from colonnade.kernels.cpu.lanes import count_bits, lowest_bit
 from colonnade.kernels.cpu.layout import (
     CHUNK,
     LOOK_AHEAD,
     SEGMENTS_TAKEN,
     STEP,
-    U8,
     Model,
     Rules,
     Scratch,
@@ -19,27 +26,13 @@ WORD = 0xFFFFFFFF
 
 
 @inner
-def own_slots(rules: Rules) -> int:
-    """A mask of the lanes that a segment fills. The rest of a vector is the next segment."""
-    return int((1 << rules.synapses_per_segment) - 1)
-
-
-@inner
-def store_segment(rules: Rules, items: U8, segment: int, values: U8) -> None:
-    at = segment * rules.synapses_per_segment
-    if rules.synapses_per_segment < LANES:
-        values = lanes.where(own_slots(rules), values, lanes.load(items, at))
-    lanes.store(items, at, values)
-
-
-@inner
 def _sift(rules: Rules, model: Model, total: int, scratch: Scratch) -> int:
     """Put the places of the segments that are worth a gather in `scratch.matches`."""
-    kept, synapses, own = 0, rules.synapses_per_segment, own_slots(rules)
+    kept, own = 0, own_slots(rules)
     cell_bits, least = rules.cell_bits, rules.matching_threshold
     for place in range(total):
-        lanes.prefetch(model.sources, scratch.segments[place + LOOK_AHEAD] * synapses)
-        sources = lanes.load(model.sources, scratch.segments[place] * synapses)
+        lanes.prefetch(sources_of(rules, model, scratch.segments[place + LOOK_AHEAD]), 0)
+        sources = lanes.load(sources_of(rules, model, scratch.segments[place]), 0)
         scratch.matches[kept] = place
         kept += count_bits(possible_sources(sources >> cell_bits, scratch) & own) >= least
     return kept
@@ -50,7 +43,7 @@ def _note_match(
     rules: Rules, model: Model, place: int, at: int, layers: int, scratch: Scratch
 ) -> bool:
     """Write a segment's entry in `scratch.matches`, and say whether it should stay."""
-    sources = lanes.load(model.sources, scratch.segments[place] * rules.synapses_per_segment)
+    sources = load_segment(rules, sources_of(rules, model, scratch.segments[place]))
     active = active_sources(sources, layers, scratch) & own_slots(rules)
     scratch.matches[at] = place << 32 | active
     return bool(count_bits(active) >= rules.matching_threshold)
@@ -64,24 +57,12 @@ def find_matches_by_group(
     chunks, least = rules.segments_per_column + CHUNK - 1 >> 3, rules.matching_threshold
     cell_bits, group_bits, found = rules.cell_bits, lowest_bit(rules.group_columns), 0
     for owner in range(count):
-        lanes.prefetch(model.counts, scratch.columns[start + owner])
-        lanes.prefetch(model.chunks, scratch.columns[start + owner] * chunks)
-    for owner in range(count):  # A live stream's model is cold, so ask for all of it at once.
-        column = scratch.columns[start + owner]
-        first, held = model.chunks[column * chunks], lanes.least(model.counts[column], CHUNK)
-        for pair in range(0, held, 2):
-            lanes.prefetch(model.sources, (first + pair) * 16)
-        lanes.prefetch(model.permanences, first * 16)
-        lanes.prefetch(model.permanences, (first + (held & 4)) * 16)
-        lanes.prefetch(model.cells, first)
-        lanes.prefetch(model.stamps, first)
-    for owner in range(count):
         column = scratch.columns[start + owner]
         held = model.counts[column]
         for chunk in range(0, held, CHUNK):
             first = model.chunks[column * chunks + (chunk >> 3)]
             for pair in range(0, lanes.least(held - chunk, CHUNK), 2):
-                sources = lanes.load(model.sources, (first + pair) * 16)
+                sources = lanes.load(sources_of(rules, model, first + pair), 0)
                 both = sources_active_by_group(sources, cell_bits, group_bits, scratch)
                 for index in (pair, pair + 1):
                     active = both >> 16 * (index & 1) & 0xFFFF
@@ -111,15 +92,15 @@ def find_matches(
     found = 0
     if lanes.can_permute(model.sources) or not lanes.can_look_up():
         for place in range(total):
-            lanes.prefetch(model.sources, segments[place + LOOK_AHEAD] * rules.synapses_per_segment)
+            lanes.prefetch(sources_of(rules, model, segments[place + LOOK_AHEAD]), 0)
             found += _note_match(rules, model, place, found, layers, scratch)
     else:
         for index in range(_sift(rules, model, total, scratch)):
             found += _note_match(rules, model, scratch.matches[index], found, layers, scratch)
     for match in range(found):
         segment = segments[scratch.matches[match] >> 32]
-        lanes.prefetch(model.permanences, segment * rules.synapses_per_segment)
-        lanes.prefetch(model.cells, segment)
+        lanes.prefetch(permanences_of(rules, model, segment), 0)
+        lanes.prefetch(cell_of(rules, model, segment), 0)
     return found
 
 
@@ -127,7 +108,7 @@ def find_matches(
 def least_used_cell(rules: Rules, model: Model, column: int, draw: int) -> int:
     chunks, owned = column * (rules.segments_per_column + CHUNK - 1 >> 3), lanes.u8(0)
     for index in range(model.counts[column]):
-        cell = model.cells[model.chunks[chunks + (index >> 3)] + (index & CHUNK - 1)]
+        cell = cell_of(rules, model, model.chunks[chunks + (index >> 3)])[index & CHUNK - 1]
         owned = lanes.where(lanes.u8(lanes.numbers()) == cell, owned + 1, owned)
     real = (1 << rules.cells_per_column) - 1
     tied = real & (owned == lanes.smallest(lanes.where(real, owned, 255)))
@@ -149,7 +130,7 @@ def claim_segment(rules: Rules, model: Model, column: int) -> int:
     oldest = 0
     for index in range(count):
         segment = model.chunks[chunks + (index >> 3)] + (index & CHUNK - 1)
-        age = model.header[STEP] - model.stamps[segment] & WORD
+        age = model.header[STEP] - stamp_of(rules, model, segment)[0] & WORD
         oldest = lanes.most(oldest, age << 8 | 255 - index)
     index = 255 - (oldest & 255)
     return int(model.chunks[chunks + (index >> 3)] + (index & CHUNK - 1))
@@ -160,14 +141,15 @@ def grow(
     rules: Rules, model: Model, segment: int, active: int, first: int, walk: int, scratch: Scratch
 ) -> None:
     """Connect to those of `walk` winners from `first` that it lacks, up to the growth target."""
-    at, winners = segment * rules.synapses_per_segment, scratch.winners
-    held, short = lanes.load(model.sources, at), rules.growth_target - count_bits(active)
+    sources, permanences = sources_of(rules, model, segment), permanences_of(rules, model, segment)
+    held, short = load_segment(rules, sources), rules.growth_target - count_bits(active)
+    winners = scratch.winners
     lacking = wanted = place = 0
     while wanted < short and place < walk:
         lacks = (held == winners[first + place]) & active == 0
         lacking, wanted, place = lacking | lacks << place, wanted + lacks, place + 1
 
-    strengths = lanes.load(model.permanences, at)
+    strengths = load_segment(rules, permanences)
     slots = (strengths == 0) & own_slots(rules)
     if count_bits(slots) < wanted:
         inactive = own_slots(rules) & ~(active | slots)
@@ -177,7 +159,7 @@ def grow(
             slots |= 1 << (weakest & 31)
             keys = lanes.where(keys == weakest, lanes.u16(0xFFFF), keys)
     for _ in range(wanted):
-        model.sources[at + lowest_bit(slots)] = winners[first + lowest_bit(lacking)]
-        model.permanences[at + lowest_bit(slots)] = rules.initial_permanence
+        sources[lowest_bit(slots)] = winners[first + lowest_bit(lacking)]
+        permanences[lowest_bit(slots)] = rules.initial_permanence
         slots &= slots - 1
         lacking &= lacking - 1

@@ -28,6 +28,7 @@ async def warm_up(pools: Sequence[Runner], history: History) -> None:
         await pool.call(partial(StreamPool.open, slot=0, settings=settings))
         for launch, _ in pool.launches(slot, zero, zero + 1, rows):
             await pool.call(launch)
+        await pool.call(partial(StreamPool.export, slot=0))
         await pool.call(partial(StreamPool.release, slot=0))
     unpack_joined(pack_runs(rows, admission.offsets))
     unpack(pack([progress]), [PROGRESS])
