@@ -18,9 +18,14 @@ from colonnade.kernels.threads import cut_runs, on_threads
 Runs = NDArray[np.int64]  # How many have been taken, and then their edges.
 
 
-def share_runs(work: Callable[[Runs], None], offsets: NDArray[np.int64], least_points: int) -> None:
+def share_runs(
+    work: Callable[[Runs], None],
+    offsets: NDArray[np.int64],
+    least_points: int,
+    cores: int | None = None,
+) -> None:
     """As `across_streams`, for compiled `work` that calls `take_run` until none is left."""
-    edges, threads = cut_runs(offsets, least_points)
+    edges, threads = cut_runs(offsets, least_points, cores)
     on_threads(partial(work, np.array([0, *edges], np.int64)), threads)
 
 

@@ -30,17 +30,14 @@ def _executor(process: int) -> ThreadPoolExecutor:
 
 
 def across_streams(
-    work: Callable[[int, int], None],
-    offsets: NDArray[np.int64],
-    least_points: int,
-    cores: int | None = None,
+    work: Callable[[int, int], None], offsets: NDArray[np.int64], least_points: int
 ) -> None:
     """Call `work(first, stop)` on runs of streams that together cover the batch.
 
     `work` must release the GIL. A run holds about `least_points` points or more, so that small
     batches stay on the calling thread.
     """
-    edges, threads = cut_runs(offsets, least_points, cores)
+    edges, threads = cut_runs(offsets, least_points)
     waiting = deque(pairwise(edges))
 
     def take_runs() -> None:

@@ -25,6 +25,7 @@ from colonnade.kernels.cpu.pointers import advance, into
 from colonnade.kernels.cpu.pooler import choose_columns
 from colonnade.kernels.cpu.steps import finish, prefetch_head
 from colonnade.kernels.presets import PRESETS
+from colonnade.kernels.runs import Runs, take_run
 from colonnade.kernels.shape import Shard
 
 RULES = rules_of(PRESETS["compact"], Shard())
@@ -63,6 +64,7 @@ def run_streams(
     models: Array,
     connections: Array,
     workspace: Array,
+    runs: Runs,
     slots: Array,
     offsets: Array,
     inputs: Array,
@@ -73,30 +75,37 @@ def run_streams(
 ) -> None:
     """As `steps.run_streams`, for whole steps."""
     rules, scratch = RULES, open_scratch(workspace, 0, cell_id)
-    bounds, stream = into(offsets, 0), 0
-    first, stop = bounds[0], bounds[slots.size]
-    for row in range(first - 2, stop):
-        now, near, far = _pooled(scratch, row), _pooled(scratch, row + 1), _pooled(scratch, row + 2)
-        following, has_next = open_model(models, near[_SLOT], cell_id), first <= row + 1 < stop
-        if has_next:
-            _prefetch_chunks(rules, following, near, 0)
-        if row + 2 < stop:
-            while row + 2 >= bounds[stream + 1]:
-                stream += 1
-            slot, bits = into(slots, 0)[stream], into(inputs, (row + 2) * rules.input_words)
-            model = open_model(models, slot, cell_id)
-            prefetch_head(model)
-            choose_columns(rules, model, into(connections, 0), bits, scratch)
-            lanes.store(far, 0, lanes.load(scratch.columns, 0))
-            far[_SLOT] = slot
-            _prefetch_index(rules, model, far)
-        if has_next:
-            _prefetch_chunks(rules, following, near, 1)
-        if row >= first:
-            model = open_model(models, now[_SLOT], cell_id)
-            lanes.store(scratch.columns, 0, lanes.load(now, 0))
-            scratch.tally[0] = rules.active_target
-            remember(rules, model, into(learning, 0)[row] > 0, scratch)
-            finish(rules, model, scratch, row, raw_score, active_columns, active_cells)
-        if has_next:
-            _prefetch_chunks(rules, following, near, 2)
+    bounds = into(offsets, 0)
+    begin, end = take_run(runs)
+    while begin < end:
+        stream, first, stop = begin, bounds[begin], bounds[end]
+        for row in range(first - 2, stop):
+            now, near, far = (
+                _pooled(scratch, row),
+                _pooled(scratch, row + 1),
+                _pooled(scratch, row + 2),
+            )
+            following, has_next = open_model(models, near[_SLOT], cell_id), first <= row + 1 < stop
+            if has_next:
+                _prefetch_chunks(rules, following, near, 0)
+            if row + 2 < stop:
+                while row + 2 >= bounds[stream + 1]:
+                    stream += 1
+                slot, bits = into(slots, 0)[stream], into(inputs, (row + 2) * rules.input_words)
+                model = open_model(models, slot, cell_id)
+                prefetch_head(model)
+                choose_columns(rules, model, into(connections, 0), bits, scratch)
+                lanes.store(far, 0, lanes.load(scratch.columns, 0))
+                far[_SLOT] = slot
+                _prefetch_index(rules, model, far)
+            if has_next:
+                _prefetch_chunks(rules, following, near, 1)
+            if row >= first:
+                model = open_model(models, now[_SLOT], cell_id)
+                lanes.store(scratch.columns, 0, lanes.load(now, 0))
+                scratch.tally[0] = rules.active_target
+                remember(rules, model, into(learning, 0)[row] > 0, scratch)
+                finish(rules, model, scratch, row, raw_score, active_columns, active_cells)
+            if has_next:
+                _prefetch_chunks(rules, following, near, 2)
+        begin, end = take_run(runs)

@@ -10,9 +10,9 @@ from colonnade.kernels.cpu.lockstep import Lockstep
 from colonnade.kernels.cpu.models import HostModels
 from colonnade.kernels.cpu.steps import WHOLE_STEP
 from colonnade.kernels.engine import Activity, Batch, check_slot
+from colonnade.kernels.runs import Runs, share_runs
 from colonnade.kernels.shape import ModelShape, Shard
 from colonnade.kernels.state import ModelState
-from colonnade.kernels.threads import across_streams
 from colonnade.kernels.untrained import check_seed
 
 if TYPE_CHECKING:
@@ -56,19 +56,19 @@ class CpuEngine:
         columns = np.zeros((rows, words * active_columns), np.uint32)
         cells = np.zeros((rows, words * active_cells << self.shape.cell_bits), np.uint32)
 
-        def run_streams(first: int, stop: int) -> None:
+        def run_streams(runs: Runs) -> None:
             try:
                 scratch = self._idle_scratch.pop()
             except IndexError:
                 scratch = pool.new_scratch()
-            run = (batch.slots[first:stop], batch.offsets[first:], batch.inputs, batch.learn)
+            run = (runs, batch.slots, batch.offsets, batch.inputs, batch.learn)
             pool.run(scratch, WHOLE_STEP, *run, raw_score, columns, cells)
             self._idle_scratch.append(scratch)
 
         if self._link:
             Lockstep(pool, self._link, batch, raw_score, columns, cells).run()
         else:
-            across_streams(run_streams, batch.offsets, _POINTS_WORTH_A_THREAD, self.cores)
+            share_runs(run_streams, batch.offsets, _POINTS_WORTH_A_THREAD, self.cores)
         return Activity(
             raw_score, columns if active_columns else None, cells if active_cells else None
         )

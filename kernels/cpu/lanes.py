@@ -169,7 +169,7 @@ def _gather(builder: Any, words: Any, indices: Any) -> Any:
     return _call(builder, name, _PLACES, addresses, _I32(4), _MASK([1] * LANES), _PLACES(None))
 
 
-def _prefetch(builder: Any, pointer: Any, index: Any) -> None:
+def emit_prefetch(builder: Any, pointer: Any, index: Any) -> None:
     target = builder.bitcast(address(builder, pointer, index), cgutils.voidptr_t)
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), target, _I32(0), _I32(3), _I32(1))
 
@@ -196,7 +196,7 @@ store = _primitive(lambda pointer, index, value: types.void, _store)
 load_half = _primitive(lambda pointer: Lanes(pointer.bits), _load_half)
 store_half = _primitive(lambda pointer, value: types.void, _store_half)
 gather = _primitive(lambda words, indices: Lanes(32), _gather)
-prefetch = _primitive(lambda pointer, index: types.void, _prefetch)
+prefetch = _primitive(lambda pointer, index: types.void, emit_prefetch)
 where = _primitive(lambda mask, chosen, other: chosen, _where)
 add_saturating, subtract_saturating = _pairwise("uadd.sat"), _pairwise("usub.sat")
 larger, smaller = _pairwise("umax"), _pairwise("umin")

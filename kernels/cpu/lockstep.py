@@ -55,13 +55,17 @@ class Lockstep:
         batch = self._batch
         point = (batch.slots[stream : stream + 1], np.array([row, row + 1]))
         outputs = (self._raw_score, self._active_columns, self._active_cells)
-        arrays = (*point, batch.inputs, batch.learn, *outputs)
+
+        def run(stages: int) -> None:
+            arrays = (*point, batch.inputs, batch.learn, *outputs)
+            self._pool.run(self._workspace, stages, np.array([0, 0, 1]), *arrays)
+
         if self._pool.shape.inhibition == "global":
-            self._pool.run(self._workspace, CHOOSE, *arrays)
+            run(CHOOSE)
             self._keep_global_winners()
-            self._pool.run(self._workspace, ADVANCE, *arrays)
+            run(ADVANCE)
         else:
-            self._pool.run(self._workspace, CHOOSE | ADVANCE, *arrays)
+            run(CHOOSE | ADVANCE)
         return np.concatenate([self._tally, self._activity[: 3 * self._tally[0]]])
 
     def _keep_global_winners(self) -> None:

@@ -18,6 +18,7 @@ from colonnade.kernels.cpu.memory import remember
 from colonnade.kernels.cpu.pointers import into
 from colonnade.kernels.cpu.pooler import adapt_pooler, choose_columns
 from colonnade.kernels.presets import PRESETS
+from colonnade.kernels.runs import Runs, take_run
 from colonnade.kernels.shape import Shard
 
 # The stages of a step. Shards run them one at a time, and swap results in between.
@@ -67,6 +68,7 @@ def _run_streams(
     shared_connections: Array,
     workspace: Array,
     stages: int,
+    runs: Runs,
     slots: Array,
     offsets: Array,
     inputs: Array,
@@ -77,21 +79,26 @@ def _run_streams(
 ) -> None:
     """`models` and `workspace` are directories of blocks. Only the type of `cell_id` matters."""
     scratch, bounds = open_scratch(workspace, 0, cell_id), into(offsets, 0)
-    for stream in range(slots.size):
-        model = open_model(models, into(slots, 0)[stream], cell_id)
-        following = into(slots, 0)[least(stream + 1, slots.size - 1)]
-        prefetch_head(open_model(models, following, cell_id))
-        connections = model.connections if rules.pooler_learning else into(shared_connections, 0)
-        for row in range(bounds[stream], bounds[stream + 1]):
-            bits, learn = into(inputs, row * rules.input_words), into(learning, 0)[row] > 0
-            if stages & CHOOSE:
-                scratch.tally[0] = choose_columns(rules, model, connections, bits, scratch)
-            if stages & ADVANCE:
-                if learn:
-                    adapt_pooler(rules, model, bits, scratch.tally[0], scratch.columns)
-                remember(rules, model, learn, scratch)
-            if stages & FINISH:
-                finish(rules, model, scratch, row, raw_score, active_columns, active_cells)
+    begin, end = take_run(runs)
+    while begin < end:
+        for stream in range(begin, end):
+            model = open_model(models, into(slots, 0)[stream], cell_id)
+            following = into(slots, 0)[least(stream + 1, end - 1)]
+            prefetch_head(open_model(models, following, cell_id))
+            connections = (
+                model.connections if rules.pooler_learning else into(shared_connections, 0)
+            )
+            for row in range(bounds[stream], bounds[stream + 1]):
+                bits, learn = into(inputs, row * rules.input_words), into(learning, 0)[row] > 0
+                if stages & CHOOSE:
+                    scratch.tally[0] = choose_columns(rules, model, connections, bits, scratch)
+                if stages & ADVANCE:
+                    if learn:
+                        adapt_pooler(rules, model, bits, scratch.tally[0], scratch.columns)
+                    remember(rules, model, learn, scratch)
+                if stages & FINISH:
+                    finish(rules, model, scratch, row, raw_score, active_columns, active_cells)
+        begin, end = take_run(runs)
 
 
 @entry

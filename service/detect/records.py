@@ -7,6 +7,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from colonnade.kernels.cpu.lanes import emit_prefetch
+from colonnade.kernels.cpu.layout import CACHE_LINE
 
 Record = Any  # One element of an array made with `record`.
 
@@ -30,3 +34,21 @@ def clear(typing: Any, kind: Any) -> Any:
         cgutils.memset(builder, arguments[0], ir.IntType(64)(kind.size), 0)
 
     return types.void(kind), generate
+
+
+def scalar_lines(kind: np.dtype[Any], start: int = 0) -> NDArray[np.int64]:
+    """Where the cache lines begin that hold a record's scalars, which most points read."""
+    if kind.fields is None:
+        return np.array([] if kind.shape else [start - start % CACHE_LINE], np.int64)
+    parts = [scalar_lines(part, start + offset) for part, offset, *_ in kind.fields.values()]
+    return np.unique(np.concatenate(parts))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing: Any, kind: Any, offset: Any) -> Any:
+    """In compiled code for the host, `prefetch(part, offset)` asks for that byte's cache line."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        emit_prefetch(builder, builder.bitcast(arguments[0], cgutils.voidptr_t), arguments[1])
+
+    return types.void(kind, types.int64), generate

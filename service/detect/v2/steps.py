@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.jit import inline, jit
 from colonnade.kernels.runs import Runs, take_run
-from colonnade.service.detect.records import Record, record
+from colonnade.service.detect.records import Record, prefetch, record, scalar_lines
 from colonnade.service.detect.v2 import encoding
 from colonnade.service.detect.v2.alerts import ALERTS, decide, is_suppressed
 from colonnade.service.detect.v2.clock import tick
@@ -55,6 +55,7 @@ FIELD = record(
     labels=LABELS,
     metric=METRIC,
 )
+_METRIC_LINES = scalar_lines(METRIC)
 # The columns of `Scores`: status, anomaly_score, is_anomaly, ongoing, reason, expected, lower,
 # upper and flags.
 Columns = tuple[
@@ -136,6 +137,9 @@ def encode_plain(
     begin, end = take_run(runs)
     while begin < end:
         for index in range(begin, end):
+            following = streams[slots[min(index + 1, end - 1)]].metric
+            for offset in _METRIC_LINES:
+                prefetch(following, offset)
             metric, own = streams[slots[index]].metric, options[slots[index]]
             for row in range(offsets[index], offsets[index + 1]):
                 learn[row], bits = own.learning, inputs[row]

@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from colonnade.kernels.threads import core_count
 from colonnade.service.inputs.prometheus.router import Fault, Samples
 from colonnade.service.live.ids import Ids
 
 # None says that nothing was stored, and that each request must go alone.
 Store = Callable[[list[Samples]], Awaitable[list[Fault] | None]]
 
-AT_ONCE = 3  # One is converted, one scored and one committed. Requests gather behind them.
+# One is converted, one scored and one committed, and requests gather behind them. With few cores
+# the stages could not overlap, so fewer and larger batches do better.
+AT_ONCE = min(max(core_count() // 2, 1), 3)
 
 
 class _Request(NamedTuple):
