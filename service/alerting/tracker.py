@@ -113,9 +113,7 @@ class Tracker:
             words, live_from = batch.rows.records.dense(), self._live_from(now)
             steady = self.watchlist.steady(handles, partial(self.are_muted, now=now))
             last_values, owners, turns = turning_points.find(words, offsets, steady, live_from)
-            is_live = batch.rows.records["timestamp"][offsets[1:] - 1] >= live_from
-            is_live |= self.watchlist.table["heard"][handles] > 0
-            self._hear(handles[is_live & (last_values >= 0)], now)
+            self._hear(self.watchlist.live(handles, words, offsets, last_values, live_from), now)
             for part in self._paced(_parts(len(turns))):
                 self._follow(db, batch, owners[part], turns[part])
             self.latest.remember(handles, words, last_values)
@@ -171,6 +169,11 @@ class Tracker:
             older = len(self._previous) - _MOST_PREVIOUS // 2
             self._previous = dict(islice(self._previous.items(), older, None))
         yield
+        if self._changed or self._news:
+            self._save_changes(db, now)
+        outbox.put(db, self._rules.notify, [], self._grouper.flush(db, now, is_tick), now)
+
+    def _save_changes(self, db: sqlite3.Connection, now: int) -> None:
         news = [self._as_told(one) for one in self._paced(self._news)]
         changed = list(self._changed.values())
         for part in self._paced(_parts(len(changed))):
@@ -181,7 +184,6 @@ class Tracker:
             incidents.save(db, changed[part], now)
         for part in self._paced(_parts(len(news))):
             outbox.put(db, self._rules.notify, news[part], [], now)
-        outbox.put(db, self._rules.notify, [], self._grouper.flush(db, now, is_tick), now)
 
     def _load(self, db: sqlite3.Connection) -> None:
         found, self._last_id = incidents.read_open(db), incidents.last_id(db)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from colonnade.kernels.jit import jit
 from colonnade.service.alerting.incidents import Incident, Kind
 from colonnade.service.alerting.turning_points import (
     IN_CALM,
@@ -12,6 +13,7 @@ from colonnade.service.alerting.turning_points import (
     STEADY,
     UNSETTLED,
 )
+from colonnade.service.store.columns import TIMESTAMP, Words
 from colonnade.service.store.rows import Index, Table, opaque
 from colonnade.service.types.clock import SECOND
 
@@ -74,10 +76,16 @@ class Watchlist:
     def steady(self, handles: Index, are_muted: Callable[[Index], Table]) -> Table:
         """Trouble that is neither told nor muted is never steady, since it may be told now."""
         steady: Table = opaque(self._steady).take(handles).view(STEADY)
-        troubled = np.flatnonzero(steady["state"] == IN_TROUBLE)
-        if len(untold := troubled[~self.table["told"][handles[troubled]]]):
+        troubled = (steady["state"] == IN_TROUBLE).nonzero()[0]
+        if len(troubled) and len(untold := troubled[~self.table["told"][handles[troubled]]]):
             steady["state"][untold[~are_muted(handles[untold])]] = UNSETTLED
         return steady
+
+    def live(
+        self, handles: Index, words: Words, offsets: Index, last_values: Index, live_from: int
+    ) -> Index:
+        """A batch's streams that sent a value, less those that have had only backfill."""
+        return _live(self.table, handles, words[TIMESTAMP], offsets, last_values, live_from)
 
     def silent_for(self, handle: int, now: int) -> int:
         return now - max(int(self.table["heard"][handle]), self.since)
@@ -94,3 +102,15 @@ class Watchlist:
         heard, patience = self.table["heard"], self.table["silence_after"] * SECOND
         is_overdue = (patience > 0) & (now - heard.clip(self.since) >= patience)
         return np.flatnonzero(is_overdue & (self.table["silence"] == 0))
+
+
+@jit
+def _live(
+    table: Table, handles: Index, times: Index, offsets: Index, last_values: Index, live_from: int
+) -> Index:
+    live, count = np.empty_like(handles), 0
+    for stream, handle in enumerate(handles):
+        is_live = table[handle]["heard"] > 0 or times[offsets[stream + 1] - 1] >= live_from
+        live[count] = handle
+        count += is_live and last_values[stream] >= 0
+    return live[:count]

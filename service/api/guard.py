@@ -71,6 +71,7 @@ class Guard:
         return any(secrets.compare_digest(each, self._key_as_protocol) for each in offered)
 
 
+@lru_cache(64)
 def _split(url: str) -> tuple[str, str]:
     """The host's name, and the same with its port."""
     try:

@@ -26,5 +26,4 @@ class Timing:
             metrics = scope["app"].state.core.metrics
             route = getattr(scope.get("route"), "path", "other")
             method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
-            metrics.responses.labels(method, route, status).inc()
-            metrics.latency.labels(route).observe(time.perf_counter() - started)
+            metrics.count_response(method, route, status, time.perf_counter() - started)

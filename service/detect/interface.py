@@ -76,6 +76,9 @@ class Algorithm(Protocol):
     def begin(self, points: Points, models: ModelSlots) -> Scoring:
         """Follows `check`, once the streams have the models that it asked for."""
 
+    def is_quick(self, slots: NDArray[np.int32]) -> bool:
+        """Whether plain numbers for these streams take the path that a new stream's would."""
+
     def device_program(self, slots: NDArray[np.int32]) -> DeviceProgram | None:
         """How a GPU can encode and judge plain numbers for these streams, if it can."""
 

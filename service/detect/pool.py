@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.kernels.cpu.engine import CpuEngine
 from colonnade.kernels.engine import Engine, check_slot
 from colonnade.kernels.jit import jit
+from colonnade.kernels.presets import PRESETS
 from colonnade.service.detect import pipeline
 from colonnade.service.detect.algorithms import ALGORITHMS
 from colonnade.service.detect.device import batches
@@ -38,6 +40,10 @@ class StreamPool:
         self._versions = np.zeros(self.capacity, np.uint8)
         self._is_open = np.zeros(self.capacity, np.bool_)
         self._settings: dict[int, Settings] = {}
+        self._is_small_and_local = (
+            isinstance(engine, CpuEngine) and engine.shape == PRESETS["compact"]
+        )
+        self._has_scored = False
 
     def open(self, slot: int, settings: Settings) -> None:
         """Start a new stream, in place of whatever the slot held."""
@@ -140,6 +146,12 @@ class StreamPool:
         for algorithm, streams in self._by_algorithm(points):
             algorithm.check(points if streams is None else points.take(streams)[0])
 
+    def is_quick(self, slots: NDArray[np.int32]) -> bool:
+        """Whether a plain number for each takes microseconds, and waits for no compiler."""
+        if not (self._is_small_and_local and self._has_scored):
+            return False
+        return all(self._algorithm(slot).is_quick(slots) for slot in slots.tolist())
+
     def score(self, points: Points) -> Scores:
         """If the engine fails, the batch's slots are left half-updated and must be loaded again."""
         shares = self._by_algorithm(points)
@@ -177,7 +189,9 @@ class StreamPool:
             chunks = [batches.points_chunk(points, out)]
             batches.run(self.engine, program, slots, self.models.first[slots], chunks)
             return out
-        return pipeline.run(self.engine, algorithm.begin(points, self.models), len(points.slots))
+        scores = pipeline.run(self.engine, algorithm.begin(points, self.models), len(slots))
+        self._has_scored = self._has_scored or bool(np.isfinite(scores.raw_score).any())
+        return scores
 
     def _add_models(self, needed: dict[int, int]) -> None:
         if wanted := {slot: n for slot, n in needed.items() if n > len(self.models.of(slot))}:

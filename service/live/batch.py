@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,11 +46,8 @@ class Batch:
         """Several must have no fields, and no stream in common."""
         if len(writes) == 1:
             own = writes[0].submission
-            # Compiled code takes one kind of array, and Arrow's are read-only.
-            index = np.require(own.index, np.int32, ("C", "W", "A"))
-            timestamps = np.require(own.timestamps, np.int64, ("C", "W", "A"))
-            values = np.require(own.values, np.float64, ("C", "W", "A"))
-            return cls(writes[0].handles, index, timestamps, values, own.fields)
+            index, times = _plain(own.index, np.int32), _plain(own.timestamps, np.int64)
+            return cls(writes[0].handles, index, times, _plain(own.values, np.float64), own.fields)
         firsts = offsets_of(np.array([len(write.handles) for write in writes]))[:-1]
         parts = [write.submission for write in writes]
         shifts = np.repeat(firsts.astype(np.int32), list(map(len, parts)))
@@ -60,6 +57,11 @@ class Batch:
             np.concatenate([part.timestamps for part in parts]),
             np.concatenate([part.values for part in parts]),
         )
+
+
+def _plain(array: NDArray[Any], kind: type[np.generic]) -> NDArray[Any]:
+    """Compiled code takes one kind of array, and Arrow's are read-only."""
+    return array.astype(kind, "C", copy=not array.flags.carray)
 
 
 def is_heavy(writes: Sequence[Write]) -> bool:

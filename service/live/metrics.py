@@ -1,6 +1,7 @@
 """The service's health, for Prometheus. No label holds a user's text."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from time import perf_counter
 
 import numpy as np
@@ -49,14 +50,15 @@ class LiveMetrics:
         self.snapshots = self._counter("snapshots", "Snapshots written in the background.")
         self.expired = self._counter("expired_streams", "Streams deleted for being idle.")
         self.upkeep_failures = self._counter("upkeep_failures", "Failed background work.", "task")
-        self.responses = self._counter("responses", "HTTP responses.", "method", "route", "status")
-        self.latency = Histogram(
+        responses = self._counter("responses", "HTTP responses.", "method", "route", "status")
+        latency = Histogram(
             "colonnade_request_seconds",
             "Time to answer a request.",
             ["route"],
             buckets=_SECONDS,
             registry=self.registry,
         )
+        self._responses, self._latency = cache(responses.labels), cache(latency.labels)
         self.stages = Stages()
         self.registry.register(self.stages)
         self._launch_points = Histogram(
@@ -66,6 +68,10 @@ class LiveMetrics:
             registry=self.registry,
         )
         self._launch_seconds = self._counter("launch_seconds", "Time spent in launches.")
+
+    def count_response(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._responses(method, route, status).inc()
+        self._latency(route).observe(seconds)
 
     def count_launch(self, points: int, seconds: float) -> None:
         self._launch_points.observe(points)

@@ -101,8 +101,10 @@ class Placement:
         has_claim: bool = False,
     ) -> None:
         """Score in place, for each slot, `counts[i]` of the rows from `starts[i]` on."""
-        for launch, is_long in pool.launches(slots.astype(np.int32), starts, counts, rows):
-            await self.call(pool, launch, is_long, has_claim)
+        work = slots.astype(np.int32), starts, counts, rows
+        if not pool.score_at_once(*work):
+            for launch, is_long in pool.launches(*work):
+                await self.call(pool, launch, is_long, has_claim)
 
     async def call(
         self, pool: Runner, work: Callable[[StreamPool], T], is_long: bool, has_claim: bool

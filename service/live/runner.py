@@ -21,6 +21,7 @@ T = TypeVar("T")
 Launched = Callable[[int, float], None]  # Told each launch's points and seconds.
 
 _LEAST_STEPS = 128  # Fewer steps at a time, and a model is out of the cache before it is warm.
+_FEW_POINTS = 16  # They take less time than a change of threads and back.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,18 @@ class Runner:
     def models_in(self, size: int) -> int:
         """How many take at least so many bytes."""
         return -(-size // self.launcher.pools[self.model].models.model_bytes)
+
+    def score_at_once(
+        self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Rows
+    ) -> bool:
+        """As `launches`, but on the event loop. False if that is not quicker, or not safe."""
+        launcher = self.launcher
+        launcher.check()
+        if launcher.calls or len(rows) > _FEW_POINTS or len(rows.entries):
+            return False
+        if is_quick := (pool := launcher.pools[self.model]).is_quick(slots):
+            self._launch(slots, starts, counts, rows, pool)
+        return is_quick
 
     def launches(
         self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Rows

@@ -36,7 +36,8 @@ class Submission:
     def __post_init__(self) -> None:
         if not len(self.index) == len(self.timestamps) == len(self.values):
             raise ValueError("a submission's columns must be equally long")
-        if len(self) and not 0 <= self.index.min() <= self.index.max() < len(self.ids):
+        index = self.index  # On a short array, `min` and `max` take several times as long.
+        if len(index) and not 0 <= index[index.argmin()] <= index[index.argmax()] < len(self.ids):
             raise ValueError("a submission's index must point into its ids")
 
     def __len__(self) -> int:

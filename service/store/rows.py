@@ -34,7 +34,7 @@ def opaque(table: Table) -> Table:
 
 def offsets_of(counts: NDArray[Any]) -> NDArray[np.int64]:
     offsets = np.zeros(len(counts) + 1, np.int64)
-    counts.cumsum(out=offsets[1:])
+    np.add.accumulate(counts, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
@@ -73,7 +73,7 @@ class Rows:
     names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
-        return len(self.records)
+        return int(self.records.words.shape[1])
 
     @classmethod
     def unscored(

@@ -102,6 +102,9 @@ class Version1:
     def forecast(self, slot: int, ahead: NDArray[np.int64], field: str | None) -> Forecast:
         raise ValueError(f"algorithm 1 has no forecast; {_UPGRADE}")
 
+    def is_quick(self, slots: NDArray[np.int32]) -> bool:
+        return False
+
     def device_program(self, slots: NDArray[np.int32]) -> None:
         """It stays on the host."""
 

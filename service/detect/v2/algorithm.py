@@ -161,6 +161,9 @@ class Version2:
             states, place = table.states, table.places[field or names[0], int(Kind.NUMBER)]
         return np.asarray(states["metric"][place : place + 1].copy())
 
+    def is_quick(self, slots: NDArray[np.int32]) -> bool:
+        return self._tables.fields.keys().isdisjoint(slots.tolist())
+
     def device_program(self, slots: NDArray[np.int32]) -> DeviceProgram | None:
         tables, loops = self._tables, (device_steps.encode, device_steps.judge)
         if tables.named[slots].any():

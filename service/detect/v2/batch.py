@@ -1,6 +1,7 @@
 """Encodes and judges one batch."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -169,11 +170,15 @@ class BatchScoring:
         self.steps = rows + sum(own.steps for own in self.named.values())
         self.findings, self.out = np.empty(rows, FINDING), blank_scores(rows)
 
-    def _parts(self, first: int, stop: int) -> tuple[slice, list[FieldScoring], NDArray[np.int64]]:
+    def _parts(self, first: int, stop: int) -> tuple[slice, list[FieldScoring], list[int]]:
         """The plain rows, the streams of fields, and where each of those begins among the steps."""
-        rows = slice(self.offsets[first], self.offsets[stop])
+        rows = slice(self.offsets.item(first), self.offsets.item(stop))
         named = [own for index, own in self.named.items() if first <= index < stop]
-        return rows, named, np.cumsum([rows.stop - rows.start, *(own.steps for own in named)])
+        return (
+            rows,
+            named,
+            list(accumulate((own.steps for own in named), initial=rows.stop - rows.start)),
+        )
 
     def encode(self, first: int, stop: int) -> Batch:
         tables, (rows, named, edges) = self.tables, self._parts(first, stop)
@@ -207,7 +212,7 @@ class BatchScoring:
             share_runs(encode_plain, offsets, THREAD_POINTS)
         if not named:
             return Batch(self.models.first[slots], offsets, inputs, learn)
-        across_streams(encode_named, edges - edges[0], THREAD_POINTS)
+        across_streams(encode_named, np.array(edges) - edges[0], THREAD_POINTS)
         models = [self.models.of(own.slot)[: len(own.counts)] for own in named]
         counts = np.concatenate([np.diff(offsets), *(own.counts for own in named)])
         busy = np.concatenate([self.models.first[slots], *models])[counts > 0]
@@ -238,7 +243,7 @@ class BatchScoring:
         if edges[0]:
             share_runs(judge_plain, offsets - offsets[0], 4 * THREAD_POINTS)
         if named:
-            across_streams(judge_named, edges - edges[0], 4 * THREAD_POINTS)
+            across_streams(judge_named, np.array(edges) - edges[0], 4 * THREAD_POINTS)
 
     def scores(self) -> Scores:
         if len(self.values) == len(self.present) and self.points.fields is None:
