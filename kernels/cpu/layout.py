@@ -121,7 +121,7 @@ def chunk_record(shape: ModelShape) -> np.dtype[np.void]:
 
 
 def model_record(shape: ModelShape, columns: int) -> np.dtype[np.void]:
-    """Python sees the chunks as one field, `segments`."""
+    """In the order of `Model`. Python sees the chunks as one field, `segments`."""
     chunks = columns * chunks_per_column(shape)
     lengths = {
         "header": 4,

@@ -151,7 +151,7 @@ def choose_columns(
         else:
             _write_keys(rules, model, word, depth, scratch)
 
-    if plain and rules.active_per_group == 1 and rules.group_columns == 64:
+    if plain and rules.active_per_group == 1 and rules.group_columns == 64:  # Without a branch.
         for group in range(columns >> 6):
             winner = lowest_bit(chosen[2 * group] | chosen[2 * group + 1] << 32)
             scratch.columns[group] = 64 * group + winner
