@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.registry import CPUDispatcher
+from numpy.typing import DTypeLike, NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -96,6 +97,11 @@ def cached(dispatcher: Any) -> Any:
 def jit(function: F) -> F:
     """Compile on first call, cache on disk and release the GIL. Never fast-math."""
     return cast(F, cached(numba.njit(nogil=True, error_model="numpy")(function)))
+
+
+def plain_array(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """Numba would compile again for an array that is read-only, strided or unaligned."""
+    return array.astype(dtype or array.dtype, "C", copy=not array.flags.carray)
 
 
 class _Helper(CPUDispatcher):  # type: ignore[misc]

@@ -18,6 +18,10 @@ from colonnade.kernels.threads import cut_runs, on_threads
 Runs = NDArray[np.int64]  # How many have been taken, and then their edges.
 
 
+def runs_between(edges: list[int]) -> Runs:
+    return np.array([0, *edges], np.int64)
+
+
 def share_runs(
     work: Callable[[Runs], None],
     offsets: NDArray[np.int64],
@@ -26,7 +30,7 @@ def share_runs(
 ) -> None:
     """As `across_streams`, for compiled `work` that calls `take_run` until none is left."""
     edges, threads = cut_runs(offsets, least_points, cores)
-    on_threads(partial(work, np.array([0, *edges], np.int64)), threads)
+    on_threads(partial(work, runs_between(edges)), threads)
 
 
 @inline

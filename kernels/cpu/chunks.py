@@ -8,6 +8,13 @@ from colonnade.kernels.cpu.pointers import advance
 
 
 @inner
+def segment_of(rules: Rules, model: Model, column: int, index: int) -> int:
+    """The number of a column's segment."""
+    chunks = rules.segments_per_column + CHUNK - 1 >> 3
+    return int(model.chunks[column * chunks + (index >> 3)] + (index & CHUNK - 1))
+
+
+@inner
 def sources_of(rules: Rules, model: Model, segment: int) -> CellIds:
     within = (segment & CHUNK - 1) * rules.synapses_per_segment
     return advance(model.sources, (segment >> 3) * rules.chunk_bytes, within)

@@ -8,6 +8,7 @@ from colonnade.kernels.cpu.layout import ACTIVE_COLUMNS, Array
 from colonnade.kernels.cpu.models import HostModels
 from colonnade.kernels.cpu.steps import ADVANCE, CHOOSE
 from colonnade.kernels.engine import Batch
+from colonnade.kernels.runs import runs_between
 
 if TYPE_CHECKING:
     from colonnade.comm.cpu import CpuLink
@@ -58,7 +59,7 @@ class Lockstep:
 
         def run(stages: int) -> None:
             arrays = (*point, batch.inputs, batch.learn, *outputs)
-            self._pool.run(self._workspace, stages, np.array([0, 0, 1]), *arrays)
+            self._pool.run(self._workspace, stages, runs_between([0, 1]), *arrays)
 
         if self._pool.shape.inhibition == "global":
             run(CHOOSE)

@@ -17,6 +17,7 @@ from colonnade.kernels.cpu.layout import (
     scratch_record,
 )
 from colonnade.kernels.cpu.transfer import copy_segments
+from colonnade.kernels.jit import plain_array
 from colonnade.kernels.shape import ModelShape, Shard
 from colonnade.kernels.state import ModelState, to_engine_ids, to_global_ids
 from colonnade.kernels.untrained import fixed_connections, pack_connections, untrained_state
@@ -100,7 +101,7 @@ class HostModels:
         model["chunks"][used] = CHUNK * np.arange(len(used))
         sources = to_engine_ids(state.sources, self.shape)
         rows = sources, state.permanences, state.segment_stamps, state.segment_cells
-        self._copy(slot, True, *(np.require(each, requirements=("C", "A", "W")) for each in rows))
+        self._copy(slot, True, *map(plain_array, rows))
         return CHUNK * len(used)
 
     def _copy(self, slot: int, inwards: bool, *rows: Array) -> None:

@@ -6,6 +6,7 @@ from colonnade.kernels.cpu.chunks import (
     load_segment,
     own_slots,
     permanences_of,
+    segment_of,
     sources_of,
     stamp_of,
 )
@@ -106,9 +107,9 @@ def find_matches(
 
 @inner
 def least_used_cell(rules: Rules, model: Model, column: int, draw: int) -> int:
-    chunks, owned = column * (rules.segments_per_column + CHUNK - 1 >> 3), lanes.u8(0)
+    owned = lanes.u8(0)
     for index in range(model.counts[column]):
-        cell = cell_of(rules, model, model.chunks[chunks + (index >> 3)])[index & CHUNK - 1]
+        cell = cell_of(rules, model, segment_of(rules, model, column, index))[0]
         owned = lanes.where(lanes.u8(lanes.numbers()) == cell, owned + 1, owned)
     real = (1 << rules.cells_per_column) - 1
     tied = real & (owned == lanes.smallest(lanes.where(real, owned, 255)))
@@ -126,14 +127,13 @@ def claim_segment(rules: Rules, model: Model, column: int) -> int:
             model.chunks[chunks + (count >> 3)] = model.header[SEGMENTS_TAKEN]
             model.header[SEGMENTS_TAKEN] += CHUNK
         model.counts[column] = count + 1
-        return int(model.chunks[chunks + (count >> 3)] + (count & CHUNK - 1))
+        return segment_of(rules, model, column, count)
     oldest = 0
     for index in range(count):
-        segment = model.chunks[chunks + (index >> 3)] + (index & CHUNK - 1)
+        segment = segment_of(rules, model, column, index)
         age = model.header[STEP] - stamp_of(rules, model, segment)[0] & WORD
         oldest = lanes.most(oldest, age << 8 | 255 - index)
-    index = 255 - (oldest & 255)
-    return int(model.chunks[chunks + (index >> 3)] + (index & CHUNK - 1))
+    return segment_of(rules, model, column, 255 - (oldest & 255))
 
 
 @inner

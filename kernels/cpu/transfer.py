@@ -4,12 +4,13 @@ from colonnade.kernels.cpu.chunks import (
     cell_of,
     load_segment,
     permanences_of,
+    segment_of,
     sources_of,
     stamp_of,
     store_segment,
 )
 from colonnade.kernels.cpu.compiler import entry, inner
-from colonnade.kernels.cpu.layout import CHUNK, U8, Array, Rules, open_model
+from colonnade.kernels.cpu.layout import U8, Array, Rules, open_model
 from colonnade.kernels.cpu.pointers import into
 
 
@@ -37,10 +38,9 @@ def copy_segments(
 ) -> None:
     """The model's counts and chunks say which. The rows are in column order."""
     model, row = open_model(models, slot, cell_id), 0
-    chunks = rules.segments_per_column + CHUNK - 1 >> 3
     for column in range(rules.shard_columns):
         for index in range(model.counts[column]):
-            segment = model.chunks[column * chunks + (index >> 3)] + (index & CHUNK - 1)
+            segment = segment_of(rules, model, column, index)
             at = row * rules.synapses_per_segment
             _synapses(rules, sources_of(rules, model, segment), into(sources, at), inwards)
             _synapses(rules, permanences_of(rules, model, segment), into(permanences, at), inwards)

@@ -4,11 +4,12 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.kernels.jit import plain_array
 from colonnade.service.live.scheduler import Handles, Job
 from colonnade.service.live.submission import Submission
 from colonnade.service.store.rows import offsets_of
@@ -46,8 +47,9 @@ class Batch:
         """Several must have no fields, and no stream in common."""
         if len(writes) == 1:
             own = writes[0].submission
-            index, times = _plain(own.index, np.int32), _plain(own.timestamps, np.int64)
-            return cls(writes[0].handles, index, times, _plain(own.values, np.float64), own.fields)
+            index, times = plain_array(own.index, np.int32), plain_array(own.timestamps, np.int64)
+            values = plain_array(own.values, np.float64)
+            return cls(writes[0].handles, index, times, values, own.fields)
         firsts = offsets_of(np.array([len(write.handles) for write in writes]))[:-1]
         parts = [write.submission for write in writes]
         shifts = np.repeat(firsts.astype(np.int32), list(map(len, parts)))
@@ -57,11 +59,6 @@ class Batch:
             np.concatenate([part.timestamps for part in parts]),
             np.concatenate([part.values for part in parts]),
         )
-
-
-def _plain(array: NDArray[Any], kind: type[np.generic]) -> NDArray[Any]:
-    """Compiled code takes one kind of array, and Arrow's are read-only."""
-    return array.astype(kind, "C", copy=not array.flags.carray)
 
 
 def is_heavy(writes: Sequence[Write]) -> bool:

@@ -1,12 +1,12 @@
 """Encodes and judges one batch."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.kernels.engine import Batch
+from colonnade.kernels.jit import plain_array
 from colonnade.kernels.threads import across_streams
 from colonnade.service.detect.fields import Entries, FieldSet
 from colonnade.service.detect.v1 import steps
@@ -48,8 +48,8 @@ class BatchScoring:
         if rows < len(values):
             offsets = np.concatenate([[0], np.cumsum(self.present)])[offsets]
             timestamps, values = timestamps[self.present], values[self.present]
-        self.slots, self.offsets = _plain_array(points.slots), _plain_array(offsets)
-        self.timestamps, self.values = _plain_array(timestamps), _plain_array(values)
+        self.slots, self.offsets = plain_array(points.slots), plain_array(offsets)
+        self.timestamps, self.values = plain_array(timestamps), plain_array(values)
         self.steps, self.context = int(rows), np.empty(rows, steps.CONTEXT)
         self.out = Scores(
             status=np.empty(rows, np.uint8),
@@ -165,8 +165,3 @@ class BatchScoring:
         scores = Scores.missing(self.points)
         scores.put(self.present, slice(None), self.out)
         return scores
-
-
-def _plain_array(array: NDArray[Any]) -> NDArray[Any]:
-    """Numba would compile again for an array that is read-only, strided or unaligned."""
-    return array if array.flags.carray else array.copy()

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.kernels.engine import Batch
+from colonnade.kernels.jit import plain_array
 from colonnade.kernels.runs import Runs, share_runs
 from colonnade.kernels.threads import across_streams
 from colonnade.service.detect.fields import Entries
@@ -165,8 +165,8 @@ class BatchScoring:
         if rows < len(values):
             offsets = np.concatenate([[0], np.cumsum(self.present)])[offsets]
             timestamps, values = timestamps[self.present], values[self.present]
-        self.slots, self.offsets = _plain_array(points.slots), _plain_array(offsets)
-        self.timestamps, self.values = _plain_array(timestamps), _plain_array(values)
+        self.slots, self.offsets = plain_array(points.slots), plain_array(offsets)
+        self.timestamps, self.values = plain_array(timestamps), plain_array(values)
         self.steps = rows + sum(own.steps for own in self.named.values())
         self.findings, self.out = np.empty(rows, FINDING), blank_scores(rows)
 
@@ -253,8 +253,3 @@ class BatchScoring:
         for own in self.named.values():
             own.put(scores)
         return scores
-
-
-def _plain_array(array: NDArray[Any]) -> NDArray[Any]:
-    """Numba would compile again for an array that is read-only, strided or unaligned."""
-    return array if array.flags.carray else array.copy()
