@@ -1,6 +1,6 @@
 """Many streams over one engine: a slot holds a stream's models and its algorithm's state."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -182,9 +182,11 @@ class StreamPool:
 
     def _run(self, algorithm: Algorithm, points: Points) -> Scores:
         slots = points.slots
-        if batches.suits_points(self.engine, points) and (
-            program := algorithm.device_program(slots)
-        ):
+        engine: Any = self.engine
+        if batches.suits_worker(engine, points) and (program := algorithm.device_program(slots)):
+            version = int(self._versions[slots[0]])
+            return cast(Scores, engine.score(version, program, self.models.first[slots], points))
+        if batches.suits_points(engine, points) and (program := algorithm.device_program(slots)):
             out = batches.blank_scores(points.values.shape)
             chunks = [batches.points_chunk(points, out)]
             batches.run(self.engine, program, slots, self.models.first[slots], chunks)

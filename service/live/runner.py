@@ -10,17 +10,17 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.kernels.jit import plain_array
 from colonnade.kernels.threads import core_count
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.live.launcher import Launcher
 from colonnade.service.live.submission import Submission
-from colonnade.service.store.rows import Index, Rows, offsets_of, spans
+from colonnade.service.store.rows import Index, Rows, offsets_of, spans, tally
 from colonnade.service.types.problems import invalid
 
 T = TypeVar("T")
 Launched = Callable[[int, float], None]  # Told each launch's points and seconds.
 
-_LEAST_STEPS = 128  # Fewer steps at a time, and a model is out of the cache before it is warm.
 _FEW_POINTS = 16  # They take less time than a change of threads and back.
 
 
@@ -30,13 +30,14 @@ class Pace:
 
     launch_points: int
     launch_steps: int  # Of one stream, whose steps cannot run side by side.
+    least_steps: int  # With fewer, a stream's trip into the cache or onto the card is not repaid.
     snapshot_points: int  # Replaying this many costs about as much as saving and loading a model.
 
     @staticmethod
     def of(device: str) -> "Pace":
         if device == "cuda":
-            return Pace(1 << 20, 4096, 16_384)
-        return Pace(8192 * core_count(), 1024, 2048)
+            return Pace(1 << 20, 4096, 256, 16_384)
+        return Pace(8192 * core_count(), 1024, 128, 2048)
 
     def fits(self, submission: Submission) -> bool:
         """In one launch."""
@@ -44,9 +45,9 @@ class Pace:
         if points + (len(fields.values) if fields else 0) > self.launch_points:
             return False
         longest = points - len(submission.ids) + 1  # At most.
-        return longest <= self.launch_steps or bool(
-            np.bincount(submission.index).max() <= self.launch_steps
-        )
+        if longest > self.launch_steps:
+            longest = tally(plain_array(submission.index, np.int32), len(submission.ids)).max()
+        return longest <= self.launch_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,7 @@ class Runner:
         if len(rows) <= steps or (counts.sum() <= points and counts.max(initial=0) <= steps):
             yield partial(self._launch, slots, starts, counts, rows), False
             return
-        for streams, skipped, taken in _cut(counts, points, steps):
+        for streams, skipped, taken in _cut(counts, points, self.pace.least_steps, steps):
             yield (
                 partial(self._launch, slots[streams], starts[streams] + skipped, taken, rows),
                 True,
@@ -111,11 +112,13 @@ class Runner:
         self.launched(len(index), time.perf_counter() - began)
 
 
-def _cut(counts: Index, points: int, most_steps: int) -> Iterator[tuple[Index, int, Index]]:
+def _cut(
+    counts: Index, points: int, least_steps: int, most_steps: int
+) -> Iterator[tuple[Index, int, Index]]:
     """For each launch: its streams, the rows of theirs that are done, and how many each takes."""
     done = 0
     while len(streams := np.flatnonzero(counts > done)):
-        steps = min(max(points // len(streams), _LEAST_STEPS), most_steps)
+        steps = min(max(points // len(streams), least_steps), most_steps)
         taken = np.minimum(counts[streams] - done, steps)
         ends = offsets_of(taken)
         first = 0

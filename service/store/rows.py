@@ -55,6 +55,16 @@ def _spans(starts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.i
     return index
 
 
+@jit
+def tally(numbers: Index, size: int) -> NDArray[np.int64]:
+    """How often each number below `size` occurs. `np.bincount` would copy them, with the GIL."""
+    counts = np.zeros(size, np.int64)
+    for number in numbers:
+        if 0 <= number < size:
+            counts[number] += 1
+    return counts
+
+
 def places_in(keys: Index, wanted: Index) -> NDArray[np.intp]:
     """Where each of `wanted` is in `keys`, or -1."""
     if not len(keys):

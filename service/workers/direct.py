@@ -8,13 +8,14 @@ import mmap
 import os
 import socket
 import tempfile
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from colonnade.kernels.threads import across_streams
-from colonnade.service.workers.wire import Message
+from colonnade.service.workers.wire import Arrays, Message
 
 MOST_BYTES = 256 << 20  # Of a command's arrays. Only the pages that are used take memory.
 COMMANDS, REPLIES = 0, MOST_BYTES + 4096  # Where each begins. A reply may be twice as long.
@@ -23,6 +24,8 @@ _SIZE = 3 * REPLIES
 _DATAGRAM_BYTES = 2048  # The largest that macOS takes.
 _ALIGNMENT = 64
 _THREAD_BYTES = 2 << 20  # About the least that is worth copying on a thread of its own.
+
+_Layout = list[tuple[str, tuple[int, ...], str, int]]  # Each array's name, shape, type and start.
 
 
 def open_direct_socket(patience: float) -> tuple[socket.socket, socket.socket]:
@@ -50,12 +53,15 @@ class SharedMemory:
 
     def put(self, message: Message, start: int) -> bytes:
         """Returns the datagram that describes it."""
-        layout = []
-        for name, array in message.arrays.items():
-            _copy(array, np.ndarray(array.shape, array.dtype, self._memory, start))
-            layout.append((name, array.shape, array.dtype.str, start))
-            start += array.nbytes + -array.nbytes % _ALIGNMENT
+        layout = _lay_out(message.arrays, start)
+        for name, place in self._arrays(layout).items():
+            if not np.may_share_memory(array := message.arrays[name], place):  # As a blank does.
+                copy_array(array, place)
         return orjson.dumps((message.kind, message.fields, layout))
+
+    def blanks(self, like: Arrays) -> dict[str, NDArray[Any]]:
+        """To fill in place. They must be the first arrays of the next command, in this order."""
+        return self._arrays(_lay_out(like, COMMANDS))
 
     def receive(self, link: socket.socket) -> Message | None:
         """Its arrays hold only until the next command."""
@@ -63,11 +69,21 @@ class SharedMemory:
             kind, fields, layout = orjson.loads(link.recv(_DATAGRAM_BYTES))
         except TimeoutError:
             return None
-        arrays = {n: np.ndarray(shape, dtype, self._memory, at) for n, shape, dtype, at in layout}
-        return Message(kind, fields, arrays)
+        return Message(kind, fields, self._arrays(layout))
+
+    def _arrays(self, layout: _Layout) -> dict[str, NDArray[Any]]:
+        return {n: np.ndarray(shape, dtype, self._memory, at) for n, shape, dtype, at in layout}
 
 
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
+def _lay_out(arrays: Arrays, start: int) -> _Layout:
+    layout = []
+    for name, array in arrays.items():
+        layout.append((name, array.shape, array.dtype.str, start))
+        start += array.nbytes + -array.nbytes % _ALIGNMENT
+    return layout
+
+
+def copy_array(source: NDArray[Any], target: NDArray[Any]) -> None:
     if source.nbytes < 2 * _THREAD_BYTES:
         target[...] = source
         return

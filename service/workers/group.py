@@ -35,6 +35,9 @@ class Group:
         self.spec, self._on_failure = spec, on_failure
         self._layout = plan_layout(spec)
         self.shards = self._layout.shards
+        # A shard would need the other ranks' input, and another host the states over its network.
+        is_whole_and_local = self.shards == 1 and bool(self._layout.gpus)
+        self.can_score = is_whole_and_local and self._layout.device == "cuda"
         self.engines: dict[str, Engine] = {}
         self.failure: GroupFailure | None = None
         self._hub: Hub | None = None
@@ -167,7 +170,7 @@ class Group:
         capacity = self.allowance.models(list(self.spec.presets)[pool])
         hub.ask(Message("open", {"pool": pool, "capacity": capacity}))
         # Apart, or a rank that builds slowly would seem silent.
-        hub.ask(Message("warm up", {"pool": pool}))
+        hub.ask(Message("warm up", {"pool": pool, "scores": self.can_score}))
         hub.ask(Message("measure"))
         self._opened.add(pool)
 

@@ -70,7 +70,7 @@ class Hub:
             endpoint = self._listen()
             if layout.gpus:
                 shared = self._resources.enter_context(direct.open_shared_file()).fileno()
-                self._shared = direct.SharedMemory(shared)
+                self.shared = direct.SharedMemory(shared)
             for gpu in layout.gpus:
                 near, far = direct.open_direct_socket(_POLL_MS / 1000)
                 self._resources.enter_context(near)
@@ -122,7 +122,7 @@ class Hub:
         """Like `ask`, if one worker at most replies with arrays, and with up to twice the bytes."""
         if not self._direct_sockets or message.array_bytes > direct.MOST_BYTES:
             return self.ask(message)
-        data = self._shared.put(message, direct.COMMANDS)
+        data = self.shared.put(message, direct.COMMANDS)
         self.collect()  # Or it could overtake an earlier command.
         for worker in self.workers:
             try:
@@ -131,9 +131,7 @@ class Hub:
                 raise self._lost(worker) from error
         deadline, replies = time.monotonic() + REPLY_SECONDS, []
         for worker in self.workers:
-            while (
-                reply := self._shared.receive(self._direct_sockets[worker.facts["pid"]])
-            ) is None:
+            while (reply := self.shared.receive(self._direct_sockets[worker.facts["pid"]])) is None:
                 self._check_open()
                 self._check_late(worker, deadline)
             replies.append(replace(reply, arrays={k: v.copy() for k, v in reply.arrays.items()}))

@@ -1,15 +1,21 @@
 """An engine whose models live in a group's workers."""
 
 from dataclasses import replace
+from operator import itemgetter
 from time import perf_counter
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colonnade.kernels.engine import Activity, Batch, check_slot
 from colonnade.kernels.shape import ModelShape, Shard
 from colonnade.kernels.state import ModelState
 from colonnade.kernels.untrained import check_seed
+from colonnade.service.detect.device import batches
+from colonnade.service.detect.device.program import DeviceProgram
+from colonnade.service.types.points import Points, Scores
+from colonnade.service.workers import scoring
 from colonnade.service.workers.wire import RESET, Message
 
 if TYPE_CHECKING:
@@ -25,6 +31,7 @@ class RemoteEngine:
     def __init__(self, group: "Group", pool: int, shape: ModelShape, capacity: int) -> None:
         self.shape, self.capacity = shape, capacity
         self._group, self._pool = group, pool
+        self.can_score = group.can_score
 
     def clear(self, slot: int, seed: int) -> None:
         check_slot(slot, self.capacity)
@@ -56,6 +63,23 @@ class RemoteEngine:
             arrays = ask(Message("run", fields, vars(batch)))[0].arrays
         self._group.run_seconds += perf_counter() - began
         return Activity(**arrays)
+
+    def score(
+        self, version: int, program: DeviceProgram, models: NDArray[np.int32], points: Points
+    ) -> Scores:
+        """Plain numbers, from encoding to judging. Only if it `can_score`."""
+        began, out = perf_counter(), batches.blank_scores(points.values.shape)
+        with self._group.connection(self._pool) as hub:
+            for first in range(0, len(models), scoring.MOST_STREAMS):
+                streams = slice(first, first + scoring.MOST_STREAMS)
+                offsets = points.offsets[first : streams.stop + 1]
+                rows = slice(offsets[0], offsets[-1])
+                columns = offsets - rows.start, points.timestamps[rows], points.values[rows]
+                own = Points(points.slots[streams], *columns)
+                results = batches.map_scores(out, itemgetter(rows))
+                scoring.ask(hub, self._pool, version, program, models[streams], own, results)
+        self._group.run_seconds += perf_counter() - began
+        return out
 
     def export(self, slot: int) -> ModelState:
         check_slot(slot, self.capacity)

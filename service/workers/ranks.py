@@ -16,6 +16,7 @@ from colonnade.kernels.devices import free_bytes, model_bytes, open_engine
 from colonnade.kernels.engine import Batch, Engine
 from colonnade.kernels.shape import ModelShape, Shard
 from colonnade.kernels.state import ModelState
+from colonnade.service.workers import scoring
 from colonnade.service.workers.launch import Launch
 from colonnade.service.workers.proxy import join_shards
 from colonnade.service.workers.wire import RESET, Message
@@ -55,6 +56,7 @@ class Ranks:
             "edit": self._edit,
             "trim": self._trim,
             "run": self._run,
+            "score": self._score,
             "export": self._export,
             "load": self._load,
         }
@@ -103,7 +105,7 @@ class Ranks:
         self._each(open_one)
         return _DONE
 
-    def _warm_up(self, pool: int) -> Message:
+    def _warm_up(self, pool: int, scores: bool) -> Message:
         """Compile now, so that no peer takes it for silence."""
         words = self._ranks[0].engines[pool].shape.input_words
         inputs, offsets = np.full((2, words), 0x01010101, np.uint32), np.array([0, 2], np.int64)
@@ -111,6 +113,8 @@ class Ranks:
         self._set_patience(_COMPILING_PATIENCE)
         self._edit(np.array([[pool, 0, 0]]))
         self._run(pool, False, False, **vars(batch))
+        if scores:
+            scoring.warm_up(self._ranks[0].engines[pool])
         self._set_patience(_CPU_PATIENCE)
         return self._trim(pool, 0)
 
@@ -147,6 +151,10 @@ class Ranks:
         if self._ranks[0].shard.rank > 0:  # Every rank has the whole result.
             return _DONE
         return Message("done", arrays={k: v for k, v in vars(activity).items() if v is not None})
+
+    def _score(self, pool: int, **arguments: Any) -> Message:
+        scoring.answer(self._ranks[0].engines[pool], **arguments)
+        return _DONE
 
     def _export(self, pool: int, slot: int) -> Message:
         shards = self._each(lambda rank: rank.engines[pool].export(slot))

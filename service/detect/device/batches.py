@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # A GPU thread is far slower than a core, so it takes many streams side by side to gain anything,
 STREAMS_A_CORE = 64
 LEAST_POINTS = 64  # and each needs enough points to repay the trip that its state makes.
+WORKER_STREAMS_A_CORE = 32  # A server has other work for its cores.
+_WORKER_POINTS = 1 << 21  # What fits in the memory that it shares with a worker.
 CHUNK_POINTS = 1 << 23
 _CARD_BYTES_A_POINT = 8192  # Four chunks are under way, and then take a tenth of the card at most.
 _LOCAL_BYTES = 26 << 10  # For a state. The driver reserves it for each thread that the card holds.
@@ -47,6 +49,15 @@ def suits_points(engine: Engine, points: Points) -> bool:
         return False
     longest = int(np.diff(points.offsets).max())
     return suits_table(engine, longest, rows // longest)
+
+
+def suits_worker(engine: Engine, points: Points) -> bool:
+    if not getattr(engine, "can_score", False) or points.fields:
+        return False
+    rows, streams = len(points.values), max(len(points.slots), 1)
+    if rows > _WORKER_POINTS or rows < LEAST_POINTS * streams:
+        return False
+    return rows // int(np.diff(points.offsets).max()) >= WORKER_STREAMS_A_CORE * core_count()
 
 
 def table_chunks(

@@ -165,9 +165,9 @@ class Version2:
         return self._tables.fields.keys().isdisjoint(slots.tolist())
 
     def device_program(self, slots: NDArray[np.int32]) -> DeviceProgram | None:
-        tables, loops = self._tables, (device_steps.encode, device_steps.judge)
-        if tables.named[slots].any():
+        if (tables := self._tables).named[slots].any():
             return None
+        loops = device_steps.encode, device_steps.encode_in_place, device_steps.judge
         return DeviceProgram(*loops, FINDING, tables.streams, tables.options, tables.zones)
 
     def check(self, points: Points) -> dict[int, int]:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.kernels.jit import inline
 from colonnade.service.detect.device.ptx import keep_in_step, local_like
 from colonnade.service.detect.records import Record
 from colonnade.service.detect.v2.metric import observe
@@ -26,20 +27,55 @@ def encode(
     inputs: NDArray[np.uint32],
     learn: NDArray[np.bool_],
 ) -> None:
-    home, own, step = states[stream].metric, options[stream], offsets[stream]
+    home = states[stream].metric
     # Local memory is interleaved by thread, so a warp's loads and stores of a field coalesce.
     metric = local_like(home)
     for index in range(len(home.numbers)):
         metric.numbers[index] = home.numbers[index]
-    for point in range(runs[stream, 1]):
+    run = runs[stream, 0], runs[stream, 1], stride, offsets[stream]
+    _observe_run(metric, options[stream], run, timestamps, values, findings, zones, inputs, learn)
+    for index in range(len(home.numbers)):
+        home.numbers[index] = metric.numbers[index]
+
+
+def encode_in_place(
+    stream: int,
+    states: Record,
+    options: Record,
+    runs: NDArray[np.int64],
+    stride: int,
+    offsets: NDArray[np.int64],
+    timestamps: NDArray[np.int64],
+    values: NDArray[np.float64],
+    findings: Record,
+    zones: NDArray[np.int64],
+    inputs: NDArray[np.uint32],
+    learn: NDArray[np.bool_],
+) -> None:
+    metric, run = states[stream].metric, (runs[stream, 0], runs[stream, 1], stride, offsets[stream])
+    _observe_run(metric, options[stream], run, timestamps, values, findings, zones, inputs, learn)
+
+
+@inline
+def _observe_run(
+    metric: Record,
+    own: Record,
+    run: tuple[int, int, int, int],
+    timestamps: NDArray[np.int64],
+    values: NDArray[np.float64],
+    findings: Record,
+    zones: NDArray[np.int64],
+    inputs: NDArray[np.uint32],
+    learn: NDArray[np.bool_],
+) -> None:
+    first, count, stride, step = run
+    for point in range(count):
         keep_in_step()  # The code is larger than the instruction cache, so warps share each fetch.
-        row = runs[stream, 0] + point * stride
+        row = first + point * stride
         if math.isfinite(values[row]):
             observe(metric, own, zones, timestamps[row], values[row], findings[row], inputs[step])
             learn[step] = own.learning
             step += 1
-    for index in range(len(home.numbers)):
-        home.numbers[index] = metric.numbers[index]
 
 
 def judge(
