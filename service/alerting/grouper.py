@@ -3,7 +3,8 @@
 import math
 import sqlite3
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -24,6 +25,7 @@ BYGONE_WEIGHT = 0.2  # Of a suspect that was calm again well before any that not
 # Ranking visits every member, so a large group rests between rankings.
 _ALWAYS_RANKED, _REST_A_MEMBER = 200, 500  # The second is in microseconds.
 
+_ACKNOWLEDGED = attrgetter("acknowledged")
 _Key = tuple[tuple[tuple[str, str], ...], int]  # Labels, and a period of time.
 
 
@@ -32,8 +34,8 @@ class _Open:
     group: Group
     last_start: int
     key: _Key
-    members: dict[int, Incident] = field(default_factory=dict)
-    unresolved: set[int] = field(default_factory=set)
+    members: dict[int, Incident]
+    unresolved: set[int]
     rests_until: int = 0
 
 
@@ -43,7 +45,7 @@ class Grouper:
     def __init__(self, current: Callable[[Incident], Incident], pacer: Pacer) -> None:
         self._current, self._paced = current, pacer.paced
         self._open: dict[int, _Open] = {}
-        self._by_key: dict[_Key, dict[int, _Open]] = {}
+        self._by_key: dict[_Key, dict[int, _Open]] = {}  # Those with unresolved members.
         self._changed: set[int] = set()
         self._waiting: set[int] = set()  # For a time, and not for a change.
         self._last_id = 0
@@ -55,7 +57,8 @@ class Grouper:
         self._by_key = {}
         for own in self._open.values():
             own.key = self._key(own.group.labels, own.group.started)
-            self._by_key.setdefault(own.key, {})[own.group.id] = own
+            if own.unresolved:
+                self._by_key.setdefault(own.key, {})[own.group.id] = own
 
     def load(self, db: sqlite3.Connection, unresolved: list[Incident]) -> None:
         self._open, self._by_key, self._changed, self._waiting = {}, {}, set(), set()
@@ -71,12 +74,13 @@ class Grouper:
     def join(self, incident: Incident, labels: dict[str, str]) -> None:
         start, window = incident.started, self._window
         # A backfill leaves thousands of groups open, so only those near in time are tried.
-        names, period = self._key(labels, start)
-        near = [n for step in (-1, 0, 1) for n in self._by_key.get((names, period + step), ())]
-        for own in map(self._open.__getitem__, sorted(near, reverse=True)):
+        (names, period), at = self._key(labels, start), self._by_key.get
+        near = *at((names, period - 1), ()), *at((names, period), ()), *at((names, period + 1), ())
+        for number in sorted(near, reverse=True):
+            own = self._open[number]
             first, last = min(own.group.started, start), max(own.last_start, start)
             is_near = own.group.started - window <= start <= own.last_start + window
-            if is_near and last - first <= LONGEST_GATHERING * window and own.unresolved:
+            if is_near and last - first <= LONGEST_GATHERING * window:
                 own.group.started, own.last_start = first, last
                 break
         else:
@@ -88,10 +92,19 @@ class Grouper:
 
     def note(self, incident: Incident) -> None:
         """It has changed."""
-        if own := self._open.get(incident.group or 0):
-            own.members[incident.id] = incident
-            (own.unresolved.discard if incident.resolution else own.unresolved.add)(incident.id)
-            self._changed.add(own.group.id)
+        if not (own := self._open.get(number := incident.group or 0)):
+            return
+        own.members[incident.id] = incident
+        self._changed.add(number)
+        if not incident.resolution:
+            own.unresolved.add(incident.id)
+            self._by_key.setdefault(own.key, {})[number] = own
+        elif incident.id in own.unresolved:
+            own.unresolved.remove(incident.id)
+            if not own.unresolved:
+                del self._by_key[own.key][number]
+                if not self._by_key[own.key]:
+                    del self._by_key[own.key]
 
     def acknowledge(self, number: int, mark: incidents.Acknowledgement) -> list[Incident]:
         """Returns the open members that were not yet acknowledged."""
@@ -124,26 +137,23 @@ class Grouper:
 
     def _enter(self, group: Group) -> _Open:
         key = self._key(group.labels, group.started)
-        own = self._open[group.id] = _Open(group, group.started, key)
-        self._by_key.setdefault(key, {})[group.id] = own
+        own = self._open[group.id] = _Open(group, group.started, key, {}, set())
         self._changed.add(group.id)
         return own
 
     def _refresh(self, own: _Open, now: int) -> list[Report]:
         group, members = own.group, list(own.members.values())
-        unresolved = [one for one in members if not one.resolution]
+        unresolved = [*map(own.members.__getitem__, own.unresolved)]
         group.incidents, group.open_incidents = len(members), len(unresolved)
-        group.acknowledged = all(one.acknowledged for one in unresolved or members)
-        if any(one.severity() == "critical" for one in members):
+        group.acknowledged = all(map(_ACKNOWLEDGED, unresolved or members))
+        if "critical" in map(Incident.severity, members):
             group.severity = "critical"
         group.suspects = _ranked(members)
         own.rests_until = now + _REST_A_MEMBER * len(members) * (len(members) > _ALWAYS_RANKED)
         if not unresolved:
-            group.ended = max((one.ended or 0 for one in members), default=now)
-            del self._open[group.id], self._by_key[own.key][group.id]
-            if not self._by_key[own.key]:
-                del self._by_key[own.key]
-        if any(one.notified for one in unresolved):
+            group.ended = max([one.ended or 0 for one in members] or [now])
+            del self._open[group.id]
+        elif any(one.notified for one in unresolved):
             return self._tell(own, now)
         # Only muted members may be left, and receivers need not wait for those.
         news = [self._report(own, ended=group.ended or now)] if group.alert_labels else []
@@ -193,14 +203,14 @@ def _is_bygone(one: Incident, onset: int) -> bool:
 
 
 def _ranked(members: list[Incident]) -> list[tuple[int, float]]:
+    if len(members) == 1:  # As in most groups, where arrays would take most of the time.
+        (one,), score = members, members[0].highest_score
+        own = score if one.upper is None else max(strength(one.deviation), score / 4)
+        return [(one.id, round(math.sqrt(own), 4))]
     rows = [
         (one.id, one.started, one.interval, one.deviation, one.upper is None, one.highest_score)
         for one in members
     ]
-    if len(rows) == 1:  # As in most groups, where arrays would take most of the time.
-        number, _, _, deviation, is_bare, score = rows[0]
-        own = score if is_bare else max(float(strength(np.asarray(deviation))), score / 4)
-        return [(number, round(math.sqrt(own), 4))]
     numbers, starts, intervals, deviations, lacks_band, scores = np.array(rows).reshape(-1, 6).T
     # Without a band there is only the score. A fault of pattern may lie inside its band.
     strengths = np.where(lacks_band, scores, np.maximum(strength(deviations), scores / 4))

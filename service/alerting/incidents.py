@@ -111,18 +111,9 @@ class Incident:
     def at(cls, stream: str, point: Reading, reason: str, interval: int) -> Self:
         """An anomaly that begins with this point. It has no id yet."""
         first = point.anomaly_score, point.value, point.expected, point.field
-        band: dict[str, Any] = {"lower": point.lower, "upper": point.upper}
-        return cls(
-            0,
-            stream,
-            "anomaly",
-            point.time,
-            reason,
-            *first,
-            **band,
-            interval=interval,
-            latest=point,
-        )
+        new = cls(0, stream, "anomaly", point.time, reason, *first)
+        new.lower, new.upper, new.interval, new.latest = point.lower, point.upper, interval, point
+        return new
 
     @classmethod
     def parse(cls, record: dict[str, Any]) -> Self:

@@ -74,9 +74,8 @@ class LatestReadings:
     def newer(self, handle: int, known: Reading) -> Reading:
         """A point with fields has no one value here, so it is never the newer."""
         table = self.table
-        time, *numbers = (table[handle] if handle < len(table) else _UNSEEN).item()
-        is_newer = time > known.time and not math.isnan(numbers[0])
-        return Reading.of(time, *numbers) if is_newer else known
+        own = table.item(handle) if handle < len(table) else _UNSEEN.item()
+        return Reading.of(*own) if own[0] > known.time and not math.isnan(own[1]) else known
 
 
 @jit

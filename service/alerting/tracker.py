@@ -241,6 +241,7 @@ class Tracker:
         intervals = np.where(before == NO_TIME, 0, times[turns] - before).clip(0).tolist()
         names = "status", "is_anomaly", "ongoing", "reason", "entries"
         columns = [turns.tolist(), *(rows.records[name][turns].tolist() for name in names)]
+        missing = int(Status.MISSING)  # An enum's member is slow to look up.
         for stream, point, interval, row, status, alert, ongoing, reason, has_fields in self._paced(
             zip(streams, readings.read(rows, turns), intervals, *columns, strict=True)
         ):
@@ -249,12 +250,12 @@ class Tracker:
                 peak = incident.peak if incident and not trouble else None
                 point = point.of_field(rows, row, peak.field if peak else None)
             if incident and (calm := incident.calm_since) is not None:
-                if incident.latest and not trouble and status != Status.MISSING:
+                if incident.latest and not trouble and status != missing:
                     incident.latest = point
                 if point.time - calm >= self._patience(incident) * SECOND:
                     self._resolve(incident, "recovered", now)
                     incident = None
-            if status == Status.MISSING:
+            if status == missing:
                 continue
             if trouble and incident is None:
                 new = Incident.at(stream, point, REASONS[reason], interval)
@@ -351,8 +352,9 @@ class Tracker:
         return self.anomalies if kind == "anomaly" else self.silences
 
     def _may_tell(self, stream: str, time: int, now: int) -> bool:
-        began = self._queries_began.get(stream.partition("{")[0], NO_TIME)
-        if time < max(self._live_from(now), began):
+        if time < self._live_from(now):
+            return False
+        if time < self._queries_began.get(stream.partition("{")[0], NO_TIME):
             return False
         return not self._is_muted(stream, now) and stream not in self.schedule.at(time)
 

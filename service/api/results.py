@@ -53,7 +53,7 @@ def respond(parts: Iterator[Part], media_type: str = JSON) -> Response:
     ready, size = [], 0
     for part in parts:
         ready.append(part)
-        if (size := size + len(part)) > 2 * PART_BYTES:
+        if (size := size + len(part)) > 4 * PART_BYTES:
             return StreamingResponse(chain(_emptying(ready), parts), media_type=media_type)
     if size > _JOINED_BYTES:
         return _InParts(ready, size, media_type)

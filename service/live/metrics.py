@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
+from colonnade.service.store.rows import tally
 from colonnade.service.types.points import STATUSES, Status
 from colonnade.service.types.problems import Problem
 
@@ -78,7 +79,7 @@ class LiveMetrics:
         self._launch_seconds.inc(seconds)
 
     def count_points(self, statuses: NDArray[np.uint8]) -> None:
-        for status, count in enumerate(np.bincount(statuses)[: len(STATUSES)].tolist()):
+        for status, count in enumerate(tally(statuses.copy(), len(STATUSES)).tolist()):
             if count:
                 self._points[status].inc(count)
                 self.points_scored += count if status < Status.MISSING else 0

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from time import thread_time
+from time import monotonic, thread_time
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -33,10 +33,12 @@ class Pacer:
 
     def paced(self, items: Iterable[T]) -> Iterator[T]:
         """Waits between items while a write is under way, in proportion to the work done."""
-        own = self._thread
+        own, looked_at = self._thread, 0.0
         for item in items:
             yield item
-            now = thread_time()
+            if monotonic() - looked_at < _SLICE_SECONDS / 4:  # The thread's clock is a system call.
+                continue
+            now, looked_at = thread_time(), monotonic()
             if (worked := now - getattr(own, "waited_at", 0.0)) >= _SLICE_SECONDS:
                 own.waited_at = now
                 if not self._is_behind():

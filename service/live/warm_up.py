@@ -13,6 +13,7 @@ from colonnade.service.live.runner import Runner
 from colonnade.service.store.blobs import pack, pack_runs, unpack, unpack_joined
 from colonnade.service.store.history import History
 from colonnade.service.store.progress import PROGRESS, UNSTARTED, advance
+from colonnade.service.store.rows import tally
 from colonnade.service.store.tail import Tail
 from colonnade.service.types.settings import Settings
 
@@ -34,5 +35,7 @@ async def warm_up(pools: Sequence[Runner], history: History) -> None:
     unpack(pack([progress]), [PROGRESS])
     advance(progress, zero, admission.offsets, rows.records.words, 0)
     Ids.of(["a", "a"]).distinct(1)  # A small request is read on the event loop.
+    for numbers in (slot, np.zeros(1, np.uint8)):
+        tally(numbers, 1)
     Tail(1).append(rows, 0)
     history.between(zero, zero, zero + 1)  # No stream has the key 0.

@@ -1,9 +1,12 @@
 """Orders suspects by how strongly and how early they went wrong."""
 
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Deviation = TypeVar("Deviation", float, Floats)
 
 HALF_STRENGTH = 6.0  # This many widths beyond the healthy range count for a half.
 # Past about 50 widths, a greater distance says more about a quiet past than about the fault.
@@ -13,10 +16,11 @@ LEAST_WEIGHT = 0.5  # What is left to a stream that went wrong after many others
 CLEAR_STRENGTH, LEAD = 0.6, 4.0
 
 
-def strength(deviation: Floats) -> Floats:
+def strength(deviation: Deviation) -> Deviation:
     """From 0 to 1. A deviation of 1 is at the edge of the healthy range."""
-    excess = np.maximum(deviation / (1 + deviation / GREATEST_DEVIATION) - 1, 0)
-    return np.asarray(excess / (excess + HALF_STRENGTH))
+    excess = deviation / (1 + deviation / GREATEST_DEVIATION) - 1
+    excess = (excess + abs(excess)) / 2  # At least 0. NumPy's way is slow for one number.
+    return excess / (excess + HALF_STRENGTH)
 
 
 def by_precedence(strengths: Floats, starts: Floats, intervals: Floats) -> Floats:

@@ -81,7 +81,8 @@ def compare(
 
     def strengths_from(level: float) -> Floats:
         width = np.maximum(np.where(values > level, high - usual, usual - low), (high - low) / 4)
-        return strength(abs(values - level) / (width + LEAST_WIDTH * abs(usual) + 1e-12))
+        deviations: Floats = abs(values - level) / (width + LEAST_WIDTH * abs(usual) + 1e-12)
+        return strength(deviations)
 
     def departure(strengths: Floats) -> Departure:
         worst = np.sort(strengths)[-len(POINT_WEIGHTS) :]

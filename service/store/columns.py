@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.kernels.jit import jit
+from colonnade.kernels.threads import across_streams
 from colonnade.service.types.points import Scores
 
 Table = NDArray[Any]  # A structured array.
@@ -45,6 +46,7 @@ WIDTH = RECORD.itemsize // 8
 POSITION, TIMESTAMP, VALUE, SCORE, RAW_SCORE, EXPECTED, LOWER, UPPER, OWNER, CODES = range(WIDTH)
 KEY_MASK, STATUS_MASK, ALERT_BIT, ONGOING_BIT = 0xFFFF_FFFF, 0xFF, 1 << 24, 1 << 32
 
+_PART = 1 << 16  # Rows that are worth a thread of their own.
 _PLACES = {
     name: (offset // 8, kind, slice(offset % 8 // kind.itemsize, None, 8 // kind.itemsize))
     for name, (kind, offset, *_) in (RECORD.fields or {}).items()
@@ -101,28 +103,42 @@ class Columns:
 
     def set_scores(self, index: NDArray[np.int64], scores: Scores) -> None:
         """Row `index[i]` takes score `i`. The matrix must be a whole one."""
-        _set_scores(
-            self.words,
-            index,
-            (scores.anomaly_score, scores.raw_score, scores.expected, scores.lower, scores.upper),
+        numbers = (
+            scores.anomaly_score,
+            scores.raw_score,
+            scores.expected,
+            scores.lower,
+            scores.upper,
+        )
+        codes, marks = (
             (scores.status, scores.reason, scores.flags),
             (scores.is_anomaly, scores.ongoing),
         )
+
+        def set_parts(first: int, stop: int) -> None:
+            _set_scores(self.words, index, first * _PART, stop * _PART, numbers, codes, marks)
+
+        if (parts := -(-len(index) // _PART)) <= 2:
+            return set_parts(0, parts)
+        across_streams(set_parts, np.arange(parts + 1), 1)
 
 
 @jit
 def _set_scores(
     words: Words,
     index: NDArray[np.int64],
+    first: int,
+    stop: int,
     numbers: tuple[NDArray[np.float64], ...],
     codes: tuple[NDArray[np.uint8], ...],
     marks: tuple[NDArray[np.bool_], ...],
 ) -> None:
+    rows = index[first:stop]
     for offset in range(len(numbers)):
         source, target = numbers[offset], words[SCORE + offset].view(np.float64)
-        for place, row in enumerate(index):
+        for place, row in enumerate(rows, first):
             target[row] = source[place]
     (status, reason, flags), (is_anomaly, ongoing) = codes, marks
-    for place, row in enumerate(index):
+    for place, row in enumerate(rows, first):
         word = np.int64(status[place]) | np.int64(reason[place]) << 8 | np.int64(flags[place]) << 16
         words[CODES, row] = word | is_anomaly[place] * ALERT_BIT | ongoing[place] * ONGOING_BIT

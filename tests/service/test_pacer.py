@@ -16,7 +16,8 @@ def note_waits(own, monkeypatch):
 
 def test_it_waits_in_proportion_to_its_work_and_only_for_writes(monkeypatch):
     spent, own = [], pacer.Pacer(lambda: False)
-    monkeypatch.setattr(pacer, "thread_time", lambda: sum(spent))
+    for name in ("thread_time", "monotonic"):
+        monkeypatch.setattr(pacer, name, lambda: sum(spent))
     waits = note_waits(own, monkeypatch)
     with own.writing():
         with own.writing():

@@ -87,7 +87,7 @@ def test_long_ids_and_names_make_more_parts_not_larger_ones(form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("count", [500, 5000])
+@pytest.mark.parametrize("count", [500, 10_000])
 def test_a_large_reply_arrives_whole(http, form, count):
     body = arrow_body({"stream": ["x" * 2048] * count, "value": pa.nulls(count)})
     reply = http.post("/v1/points", content=body, headers={"Accept": form})
