@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from colonnade.kernels.cgroup import allowed_cores
 
 # Streams differ in cost and cores in speed, so each core takes many short runs to finish together.
 RUNS_PER_CORE = 16
+_THREAD_BYTES = 2 << 20  # About the least that is worth copying on a thread of its own.
 _QUOTA = allowed_cores()
 
 
@@ -80,3 +82,16 @@ def on_threads(work: Callable[[], None], threads: int) -> None:
         wait(started)
     for helper in started:
         helper.result()
+
+
+def copy_array(source: NDArray[Any], target: NDArray[Any]) -> None:
+    """Threads share a large one by its first axis."""
+    if source.nbytes < 2 * _THREAD_BYTES:
+        target[...] = source
+        return
+    edges = np.linspace(0, len(source), source.nbytes // _THREAD_BYTES + 1, dtype=np.int64)
+
+    def copy(first: int, stop: int) -> None:
+        target[edges[first] : edges[stop]] = source[edges[first] : edges[stop]]
+
+    across_streams(copy, edges, 1)

@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from colonnade.kernels.threads import across_streams
+from colonnade.kernels.threads import copy_array
 from colonnade.service.workers.wire import Arrays, Message
 
 MOST_BYTES = 256 << 20  # Of a command's arrays. Only the pages that are used take memory.
@@ -23,7 +23,6 @@ COMMANDS, REPLIES = 0, MOST_BYTES + 4096  # Where each begins. A reply may be tw
 _SIZE = 3 * REPLIES
 _DATAGRAM_BYTES = 2048  # The largest that macOS takes.
 _ALIGNMENT = 64
-_THREAD_BYTES = 2 << 20  # About the least that is worth copying on a thread of its own.
 
 _Layout = list[tuple[str, tuple[int, ...], str, int]]  # Each array's name, shape, type and start.
 
@@ -63,6 +62,9 @@ class SharedMemory:
         """To fill in place. They must be the first arrays of the next command, in this order."""
         return self._arrays(_lay_out(like, COMMANDS))
 
+    def commands(self) -> NDArray[np.uint8]:
+        return np.ndarray(MOST_BYTES, np.uint8, self._memory, COMMANDS)
+
     def receive(self, link: socket.socket) -> Message | None:
         """Its arrays hold only until the next command."""
         try:
@@ -81,15 +83,3 @@ def _lay_out(arrays: Arrays, start: int) -> _Layout:
         layout.append((name, array.shape, array.dtype.str, start))
         start += array.nbytes + -array.nbytes % _ALIGNMENT
     return layout
-
-
-def copy_array(source: NDArray[Any], target: NDArray[Any]) -> None:
-    if source.nbytes < 2 * _THREAD_BYTES:
-        target[...] = source
-        return
-    edges = np.linspace(0, len(source), source.nbytes // _THREAD_BYTES + 1, dtype=np.int64)
-
-    def copy(first: int, stop: int) -> None:
-        target[edges[first] : edges[stop]] = source[edges[first] : edges[stop]]
-
-    across_streams(copy, edges, 1)

@@ -65,8 +65,7 @@ def _open_socket(launch: Launch) -> wire.Socket:
 def _serve(front_end: wire.Socket, descriptors: Sequence[int], ranks: Ranks) -> NoReturn:
     """The front end uses the direct socket only when nothing is unanswered, to keep order."""
     link = socket.socket(fileno=descriptors[0]) if descriptors else None
-    shared = direct.SharedMemory(descriptors[1]) if descriptors else None
-    poller = zmq.Poller()
+    shared, poller = ranks.shared, zmq.Poller()
     for source in filter(None, (front_end, link)):
         poller.register(source, zmq.POLLIN)
     while True:

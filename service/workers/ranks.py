@@ -17,6 +17,7 @@ from colonnade.kernels.engine import Batch, Engine
 from colonnade.kernels.shape import ModelShape, Shard
 from colonnade.kernels.state import ModelState
 from colonnade.service.workers import scoring
+from colonnade.service.workers.direct import SharedMemory
 from colonnade.service.workers.launch import Launch
 from colonnade.service.workers.proxy import join_shards
 from colonnade.service.workers.wire import RESET, Message
@@ -41,6 +42,7 @@ class Ranks:
 
     def __init__(self, launch: Launch) -> None:
         self._device, self._gpu = launch.device, launch.gpu
+        self.shared = SharedMemory(launch.direct[1]) if launch.direct else None
         self._ranks: list[Rank] = []
         self._shapes: dict[str, ModelShape] = {}
         if launch.device == "cuda" and launch.most_ranks > 1:
@@ -113,7 +115,8 @@ class Ranks:
         self._set_patience(_COMPILING_PATIENCE)
         self._edit(np.array([[pool, 0, 0]]))
         self._run(pool, False, False, **vars(batch))
-        if scores:
+        if scores and self.shared and pool == 0:  # The other presets use the same code.
+            scoring.pin(self._ranks[0].engines[pool], self.shared)
             scoring.warm_up(self._ranks[0].engines[pool])
         self._set_patience(_CPU_PATIENCE)
         return self._trim(pool, 0)

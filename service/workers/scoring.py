@@ -4,23 +4,26 @@ The streams' states go with the command and come back with the scores, all in sh
 front end still holds the only copy that counts.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.kernels.engine import Engine
-from colonnade.kernels.threads import across_streams
+from colonnade.kernels.threads import across_streams, copy_array
 from colonnade.service.detect.algorithms import ALGORITHMS
 from colonnade.service.detect.device import batches
 from colonnade.service.detect.device.program import DeviceProgram
+from colonnade.service.detect.device.scoring import IN_PLACE_STREAMS
 from colonnade.service.types.points import Points, Scores
 from colonnade.service.types.settings import Settings
-from colonnade.service.workers.direct import copy_array
+from colonnade.service.workers.direct import SharedMemory
 from colonnade.service.workers.hub import Hub
 from colonnade.service.workers.wire import Message
 
-MOST_STREAMS = 4096  # In a command, which then fits in shared memory.
+# In a command. It then fits in shared memory, and takes none of the room that models are promised.
+MOST_STREAMS = IN_PLACE_STREAMS
 _THREAD_STREAMS = 128  # About the fewest whose states are worth copying on a thread of their own.
 
 
@@ -77,13 +80,20 @@ def answer(
     program = ALGORITHMS[version](engine.shape, 1).device_program(slots[:0])
     assert program
     program = program._replace(
-        encode=program.encode_in_place,  # Local memory would take room that models are promised.
         states=states.reshape(-1).view(program.states.dtype),
         options=options.view(program.options.dtype),
         zones=zones,
     )
     chunk = batches.points_chunk(Points(slots, offsets, timestamps, values), Scores(**columns))
     batches.run(engine, program, slots, models, [chunk])
+
+
+def pin(engine: Engine, shared: SharedMemory) -> None:
+    """Copies through other memory would take longer than the scoring."""
+    try:
+        batches.pin(engine, shared.commands())
+    except RuntimeError as error:
+        print(f"Batches will be slower: cannot pin shared memory: {error}", file=sys.stderr)
 
 
 def warm_up(engine: Engine) -> None:
@@ -94,4 +104,4 @@ def warm_up(engine: Engine) -> None:
     if program := algorithm.device_program(slots):
         point = Points(slots, np.arange(2), np.zeros(1, np.int64), np.zeros(1))
         chunk = batches.points_chunk(point, batches.blank_scores((1,)))
-        batches.run(engine, program._replace(encode=program.encode_in_place), slots, slots, [chunk])
+        batches.run(engine, program, slots, slots, [chunk])

@@ -23,6 +23,7 @@ COMPACT = {"compact": PRESETS["compact"]}
 def through_a_worker(monkeypatch, device, rows, streams, answer):
     """Each of the two batches takes three commands."""
     monkeypatch.setattr(batches, "WORKER_STREAMS_A_CORE", 0)
+    monkeypatch.setattr(batches, "WORKER_LEAST_POINTS", 100)
     monkeypatch.setattr(scoring, "MOST_STREAMS", streams // 3 + 1)
     kinds = []
     monkeypatch.setattr(Hub, "ask_directly", lambda hub, m: kinds.append(m.kind) or answer(hub, m))
@@ -67,6 +68,6 @@ def test_only_batches_of_many_long_streams_are_scored_in_a_worker():
         points = Points(np.zeros(len(lengths)), offsets, *np.zeros((2, offsets[-1])))
         return batches.suits_worker(SimpleNamespace(can_score=True), points)
 
-    assert suits([100] * many)
-    unsuited = [], [1] * many, [100] * (many - 1), [100] * many + [1000], [2100] * 1000
+    assert suits([200] * many)
+    unsuited = [], [100] * many, [200] * (many - 1), [200] * many + [2000], [2100] * 1000
     assert not any(map(suits, unsuited))

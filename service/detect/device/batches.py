@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 # A GPU thread is far slower than a core, so it takes many streams side by side to gain anything,
 STREAMS_A_CORE = 64
 LEAST_POINTS = 64  # and each needs enough points to repay the trip that its state makes.
-WORKER_STREAMS_A_CORE = 32  # A server has other work for its cores.
+# A server has other work for its cores, and a state's trip to its worker is longer.
+WORKER_STREAMS_A_CORE, WORKER_LEAST_POINTS = 32, 128
 _WORKER_POINTS = 1 << 21  # What fits in the memory that it shares with a worker.
 CHUNK_POINTS = 1 << 23
 _CARD_BYTES_A_POINT = 8192  # Four chunks are under way, and then take a tenth of the card at most.
@@ -55,7 +56,7 @@ def suits_worker(engine: Engine, points: Points) -> bool:
     if not getattr(engine, "can_score", False) or points.fields:
         return False
     rows, streams = len(points.values), max(len(points.slots), 1)
-    if rows > _WORKER_POINTS or rows < LEAST_POINTS * streams:
+    if rows > _WORKER_POINTS or rows < WORKER_LEAST_POINTS * streams:
         return False
     return rows // int(np.diff(points.offsets).max()) >= WORKER_STREAMS_A_CORE * core_count()
 
@@ -86,6 +87,10 @@ def run(
     chunks: list[Chunk],
 ) -> None:
     DeviceScoring(_card(engine), engine, program, slots, models).run(chunks)
+
+
+def pin(engine: Engine, memory: NDArray[np.uint8]) -> None:
+    _card(engine).pin(memory)
 
 
 def _has_room(engine: Any) -> bool:

@@ -55,6 +55,7 @@ class Card:
         self._senders = ThreadPoolExecutor(max(core_count() // 2, 1), "colonnade-upload")
         self._receivers = ThreadPoolExecutor(core_count(), "colonnade-download")
         self._own = threading.local()
+        self._pinned = np.zeros(0, np.uint8)
         self._kernels: dict[ptx.Threaded, Any] = {}
 
     @contextmanager
@@ -105,8 +106,17 @@ class Card:
         grid, words = -(-threads // (warps * lanes)), ptx.parameters(threads, lanes, arguments)
         self._kernels[function]((grid,), (32, warps), words)
 
+    def pin(self, memory: NDArray[np.uint8]) -> None:
+        """Once. Arrays in it must be contiguous, and are then copied with no host thread."""
+        with cupy.cuda.Device(self._device):
+            cupy.cuda.runtime.hostRegister(memory.ctypes.data, memory.nbytes, 0)
+        self._pinned = memory
+
     def upload(self, source: NDArray[Any], target: Buffer) -> list[Future[None]]:
         """The source may have any strides, and any type that casts to the target's."""
+        if np.may_share_memory(source, self._pinned):
+            target.memory.copy_from_host_async(source.ctypes.data, source.nbytes)
+            return []
 
         def send(piece: NDArray[Any], staged: NDArray[Any], at: Any, stream: Any) -> None:
             np.copyto(staged, piece)
@@ -116,6 +126,11 @@ class Card:
         return self._in_pieces(self._senders, send, source, target)
 
     def download(self, source: Buffer, target: NDArray[Any], after: Any) -> list[Future[None]]:
+        if np.may_share_memory(target, self._pinned):  # It is there after `finish`.
+            cupy.cuda.get_current_stream().wait_event(after)
+            source.memory.copy_to_host_async(target.ctypes.data, target.nbytes)
+            return []
+
         def receive(piece: NDArray[Any], staged: NDArray[Any], at: Any, stream: Any) -> None:
             after.synchronize()
             at.copy_to_host_async(staged.ctypes.data, staged.nbytes, stream)

@@ -16,7 +16,7 @@ class DeviceProgram(NamedTuple):
     """
 
     encode: Callable[..., None]  # Then the zones, and by step the zeroed inputs and `learn`.
-    encode_in_place: Callable[..., None]  # The same with no local memory, for fewer streams.
+    encode_in_place: Callable[..., None]  # The same, with no copy in local memory.
     judge: Callable[..., None]  # Then the raw scores by step, and by row the columns of Scores.
     finding: np.dtype[np.void]  # What `encode` leaves for `judge` about a point.
     states: NDArray[np.void]  # By slot, as the options are.

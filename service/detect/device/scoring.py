@@ -20,6 +20,8 @@ from colonnade.service.types.points import Scores
 if TYPE_CHECKING:
     from colonnade.service.detect.device.card import Buffer, Card
 
+IN_PLACE_STREAMS = 4096  # So few hardly share warps, and gain nothing from local memory.
+
 _ENCODING, _JUDGING = range(2)  # The card's queues.
 _CHUNKS_ARRIVING = 2
 
@@ -131,7 +133,8 @@ class _Flight:
         points = (runs, chunk.stride, call.put(self._offsets), self._timestamps, self._values)
         self._arguments: tuple[Buffer | int, ...] = (call.states, call.options, *points, findings)
         further = (call.zones, self._inputs, self._learn)
-        card.launch(call.program.encode, streams, *self._arguments, *further)
+        encode = call.program.encode if streams > IN_PLACE_STREAMS else call.program.encode_in_place
+        card.launch(encode, streams, *self._arguments, *further)
         self._encoded = card.mark()
         return self
 
