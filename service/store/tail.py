@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.kernels.jit import jit
+from colonnade.kernels.threads import copy_array
 from colonnade.service.store.columns import KEY_MASK, OWNER, RECORD, WIDTH, Columns, Words
 from colonnade.service.store.rows import ENTRY, Index, Rows, Table, opaque, spans
 
@@ -86,7 +87,7 @@ class Tail:
             heads[:], entry_starts[:start] = old.heads, old.entry_starts[:start]
         if keys > len(heads):
             heads = np.concatenate([heads, np.zeros(keys, np.int32)])
-        words[:, start:stop] = rows.records.words
+        copy_array(rows.records.words, words[:, start:stop])
         if len(rows.entries) >= LARGE_ENTRIES:
             large += ((start, rows),)
         elif len(rows.entries):
