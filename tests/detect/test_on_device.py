@@ -34,7 +34,9 @@ def test_the_loop_equals_the_host_and_assembles(monkeypatch, small_chunks, tmp_p
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("rows", "streams", "chunk"), [(6000, 40, 20_000), (900, 3000, 600_000)])
+@pytest.mark.parametrize(
+    ("rows", "streams", "chunk"), [(900, 15, 4000), (6000, 40, 20_000), (900, 3000, 600_000)]
+)
 def test_a_gpu_equals_the_host(monkeypatch, small_chunks, rows, streams, chunk):
     monkeypatch.setattr(batches, "CHUNK_POINTS", chunk)
     monkeypatch.setattr(scoring, "IN_PLACE_STREAMS", streams - 1)

@@ -54,7 +54,7 @@ def test_the_command_carries_all_that_the_loop_needs(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("rows", "streams"), [(6000, 40), (700, 3500)])
+@pytest.mark.parametrize(("rows", "streams"), [(900, 15), (6000, 40), (700, 3500)])
 def test_a_gpu_worker_equals_the_host(monkeypatch, rows, streams):
     found = through_a_worker(monkeypatch, "cuda", rows, streams, Hub.ask_directly)
     assert_same_bits(found, outcome_on("cpu", rows, streams))
