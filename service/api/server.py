@@ -25,7 +25,7 @@ DRAIN_SECONDS = 25
 _TICKS_A_SECOND = 10  # uvicorn's.
 _THREADS = 32  # Whatever the cores, or a few backfills and snapshots would hold them all.
 # A write comes back from compiled code hundreds of times, and each may wait this long for the GIL.
-_SWITCH_SECONDS = 0.0001
+_SWITCH_SECONDS = 0.00002
 _OBJECTS_A_COLLECTION = 20_000  # More than a request makes, so it seldom pays for one.
 
 
