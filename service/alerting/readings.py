@@ -49,8 +49,10 @@ class Reading:
 
 
 def read(rows: Rows, index: Index) -> list[Reading]:
-    numbers = np.array([rows.records[name][index] for name in _NUMBERS])
-    columns = np.where(np.isfinite(numbers), numbers.astype(object), np.array(None)).tolist()
+    columns = [rows.records[name][index].tolist() for name in _NUMBERS]
+    for place, column in enumerate(columns):
+        if not math.isfinite(sum(column)):  # In Python, since NumPy would give up the GIL.
+            columns[place] = [n if math.isfinite(n) else None for n in column]
     return list(map(Reading, rows.records["timestamp"][index].tolist(), *columns))
 
 

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.service.live.batch import Attachment, Write
+from colonnade.service.live.batch import HEAVY_CELLS, Attachment, Write
 from colonnade.service.live.config import Config
 from colonnade.service.live.expiry import Expiry
 from colonnade.service.live.follower import Follower
@@ -103,7 +103,10 @@ class Core:
             attach=attach,
             arrived=clock.now(),
         )
-        return await self.loop.write(write)
+        outcome = await self.loop.write(write)
+        if len(submission) >= HEAVY_CELLS:
+            await self.follower.hold_back()
+        return outcome
 
     def is_prompt(self, submission: Submission) -> bool:
         """Whether a write would take one launch, and wait for no load or long job."""

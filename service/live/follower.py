@@ -11,12 +11,14 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from math import inf
 from time import thread_time
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.service.live.batch import HEAVY_CELLS
 from colonnade.service.live.pacer import Pacer
 from colonnade.service.live.registry import Registry
 from colonnade.service.live.scheduler import Handles
@@ -35,6 +37,8 @@ _GATHER_SECONDS = 0.05  # So that it takes many small batches at once, and after
 _RETRY_SECONDS = 1.0
 # It gives way to writes until it is this far behind.
 _MOST_LAG_SECONDS, _MOST_LAG_POINTS = 10, 500_000
+_POINTS_AT_ONCE = 1_000_000  # Unless it is hurried. Compaction's commits wait for its own.
+_HOLDING_POINTS = 4_000_000  # Further behind, it holds back the replies to large writes.
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Follower:
         self._consumer: Consumer | None = None
         self._queue: deque[tuple[int, ScoredBatch | Removal]] = deque()
         self._offered_points = self._followed_points = 0
-        self._is_offered = asyncio.Event()
+        self._is_offered, self._has_tried = asyncio.Event(), asyncio.Event()
         # Batch numbers. The first two run ahead while a transaction is open.
         self._fed = self._marked = self._done = store.followed
         store.derived.rolled_back.append(self._rolled_back)
@@ -95,7 +99,8 @@ class Follower:
         """Until it is cancelled. Nothing is followed before it starts."""
         self._consumer = consumer
         while await self._is_offered.wait():
-            await asyncio.sleep(_RETRY_SECONDS if self.failure else _GATHER_SECONDS)
+            if self.failure or self.waiting_points < _POINTS_AT_ONCE:
+                await asyncio.sleep(_RETRY_SECONDS if self.failure else _GATHER_SECONDS)
             self._is_offered.clear()
             try:
                 await self._transact(lambda _: None, mark=False, hurry=False)
@@ -104,12 +109,20 @@ class Follower:
                 if not self.failure:
                     log.error("cannot track incidents", exc_info=not isinstance(error, Problem))
                 self.failure = f"cannot track incidents: {error}"
+            if self._queue or self.failure:
                 self._is_offered.set()
+            self._has_tried.set()
+            self._has_tried.clear()
+
+    async def hold_back(self) -> None:
+        """Slows a backfill to its own pace, so that live points are not refused along with it."""
+        while self.waiting_points > _HOLDING_POINTS and self._consumer and not self.failure:
+            await self._has_tried.wait()
 
     async def commit(self, write: Callable[[sqlite3.Connection], T], hurry: bool = True) -> T:
         """Change the consumer's tables, after it has seen every batch committed so far.
 
-        Without `hurry`, it goes on giving way to writes.
+        Without `hurry`, it goes on giving way to writes, and sees only the batches up to `as_of`.
         """
         return await self._transact(write, mark=True, hurry=hurry)
 
@@ -124,6 +137,11 @@ class Follower:
             with suppress(Problem):
                 await self._transact(lambda _: None, mark=False, hurry=True)
 
+    async def catch_up_unless_busy(self) -> None:
+        """For a reader that would rather be a little behind than wait for heavy writes."""
+        if self.waiting_points < HEAVY_CELLS or not self.pacer.writes:
+            await self.catch_up()
+
     def _is_behind(self) -> bool:
         is_late = self._since < clock.ago(_MOST_LAG_SECONDS)
         return is_late or self.waiting_points > _MOST_LAG_POINTS
@@ -133,7 +151,7 @@ class Follower:
     ) -> T:
         def follow_and_write(db: sqlite3.Connection) -> T:
             changes, began = db.total_changes, thread_time()
-            self._feed(db)
+            self._feed(db, inf if hurry else _POINTS_AT_ONCE)
             result = write(db)
             # Batches that changed nothing may be seen twice, which saves a sync for most.
             if self._fed > self._marked and (mark or db.total_changes > changes):
@@ -145,7 +163,7 @@ class Follower:
         with self.pacer.hurrying() if hurry else nullcontext():
             return await self._store.derived.commit(follow_and_write, committed=self._committed)
 
-    def _feed(self, db: sqlite3.Connection) -> None:
+    def _feed(self, db: sqlite3.Connection, points: float) -> None:
         if self._consumer is None:
             return
         self.as_of, queue = clock.now(), self._queue.copy()
@@ -153,6 +171,10 @@ class Follower:
         for number, event in self.pacer.paced(queue):
             if number <= self._fed:
                 continue
+            if points <= 0:
+                self.as_of = event.arrived
+                return
+            points -= _points(event)
             if isinstance(event, Removal):
                 self._consumer.removed(db, event)
             else:

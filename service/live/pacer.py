@@ -18,7 +18,7 @@ class Pacer:
     """Any thread may be paced. `writing` and `hurrying` are for the event loop."""
 
     def __init__(self, is_behind: Callable[[], bool]) -> None:
-        self._is_behind, self._writes, self._hurrying = is_behind, 0, 0
+        self._is_behind, self.writes, self._hurrying = is_behind, 0, 0
         self._thread = threading.local()
         self._may_run = threading.Event()
         self._may_run.set()
@@ -53,5 +53,5 @@ class Pacer:
             self._count(-writes, -hurrying)
 
     def _count(self, writes: int, hurrying: int) -> None:
-        self._writes, self._hurrying = self._writes + writes, self._hurrying + hurrying
-        (self._may_run.clear if self._writes and not self._hurrying else self._may_run.set)()
+        self.writes, self._hurrying = self.writes + writes, self._hurrying + hurrying
+        (self._may_run.clear if self.writes and not self._hurrying else self._may_run.set)()
