@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from colonnade.service.detect.region import Region
 
 __all__ = ["Client", "Detector", "DetectorSet", "Region", "Result", "ServiceError"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that the command line starts without Numba.
 _HOMES = {

@@ -48,6 +48,7 @@ _CAUSES = {
     "rhythm": "a missing regular job",
     "trend": "a creeping level",
     "relation": "a break with the other fields",
+    "shape": "an unfamiliar shape",
 }
 _ENDINGS = {
     "recovered": "back to normal",

@@ -92,6 +92,9 @@ def score(
     min_duration: Annotated[
         str | None, _setting("How long trouble must last: points, or like 10m.", "SPAN")
     ] = None,
+    warm_up: Annotated[
+        str | None, _setting("Learning before the first alert: points, or like 7d.", "SPAN")
+    ] = None,
     time_zone: Annotated[
         str | None, _setting("Of the daily cycle, and of times that name no zone.", "ZONE")
     ] = None,
@@ -114,6 +117,7 @@ def score(
         "hold_off": hold_off,
         "min_change": min_change,
         "min_duration": min_duration,
+        "warm_up": warm_up,
         "time_zone": time_zone,
         "algorithm": algorithm,
         "seed": seed,

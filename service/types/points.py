@@ -46,10 +46,16 @@ REASON_MEANINGS = {
     "rhythm": "A job that keeps a schedule did not run.",
     "trend": "The level has been creeping away from its course, as a leak does.",
     "relation": "Fields that move together have parted, or many are unusual at once.",
+    "shape": "The recent values make a shape that this stream has not shown before.",
 }
 REASONS = tuple(REASON_MEANINGS)
 NO_REASON, SEQUENCE, SPIKE, SHIFT, OUT_OF_RANGE, FLAT, NEW_LABEL = range(7)
-RHYTHM, TREND, RELATION = range(7, len(REASONS))
+RHYTHM, TREND, RELATION, SHAPE = range(7, len(REASONS))
+
+# The bits of `Scores.flags`. Rows that version 0.1.0 stored may also have 4, 8 and 16, now unused.
+ABOVE, BELOW = 1, 2  # The side of what was expected; both, for trouble that has no side.
+SUPPRESSED = 32  # The change is under `min_change`, or like one that was marked as expected.
+ACCEPTED = 64  # Trouble ended at this point because its level became the normal one.
 
 
 def text_code(text: str) -> int:

@@ -16,6 +16,7 @@ from pydantic import (
     StrictBool,
     StrictInt,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -24,11 +25,14 @@ from colonnade.kernels.presets import PRESETS
 from colonnade.service.types.encoder_file import EncoderFile
 from colonnade.service.types.zones import zone_names
 
-WARM_UP_POINTS = 100  # A stream's first points have the status `warming_up`.
+# The default warm-up ends with these points or this time, whichever comes first.
+WARM_UP_POINTS = 100
+WARM_UP_SECONDS = 14 * 86_400
+LEAST_WARM_UP_POINTS = 8
 MAX_FIELDS = 1024
 MAX_NAME_LENGTH = 256
-MAX_HOLD_OFF_POINTS = 1_000_000
-MAX_HOLD_OFF_SECONDS = 30 * 86_400
+MAX_SPAN_POINTS = 1_000_000
+MAX_SPAN_DAYS = {"hold_off": 30, "min_duration": 30, "warm_up": 3650}
 
 Sensitivity = Literal["paging", "low", "normal", "high"]
 THRESHOLDS: dict[Sensitivity, float] = {"paging": 0.8, "low": 0.6, "normal": 0.5, "high": 0.4}
@@ -97,6 +101,12 @@ class Settings(BaseModel):
         default=None,
         description="No alert until the trouble has lasted this long: a number of points, or a "
         "duration such as `10m`.",
+    )
+    warm_up: StrictInt | str | None = Field(
+        default=None,
+        description="How long a new stream learns before it alerts: a number of points, or a "
+        "duration such as `7d`. By default 100 points or 14 days, whichever comes first, and at "
+        "least 8 points.",
     )
     time_zone: str = Field(
         default="UTC", description="The IANA zone whose clock the stream's daily cycle follows."
@@ -168,16 +178,17 @@ class Settings(BaseModel):
             raise ValueError("give a number that is not negative, or a share such as 5%")
         return f"{number:.15g}%" if is_share else number
 
-    @field_validator("hold_off", "min_duration", mode="before")
+    @field_validator(*MAX_SPAN_DAYS, mode="before")
     @classmethod
-    def _check_span(cls, value: object) -> object:
+    def _check_span(cls, value: object, info: ValidationInfo) -> object:
         if isinstance(value, str) and value.isascii() and value.isdigit():
             value = int(value)
         if isinstance(value, str):
-            if duration_seconds(value) > MAX_HOLD_OFF_SECONDS:
-                raise ValueError("a duration may be 30d at most")
-        elif value is not None and not (type(value) is int and 0 <= value <= MAX_HOLD_OFF_POINTS):
-            raise ValueError(f"give 0 to {MAX_HOLD_OFF_POINTS:,} points, or a duration such as 15m")
+            days = MAX_SPAN_DAYS[str(info.field_name)]
+            if duration_seconds(value) > days * 86_400:
+                raise ValueError(f"a duration may be {days}d at most")
+        elif value is not None and not (type(value) is int and 0 <= value <= MAX_SPAN_POINTS):
+            raise ValueError(f"give 0 to {MAX_SPAN_POINTS:,} points, or a duration such as 15m")
         return value
 
     @field_validator("time_zone")

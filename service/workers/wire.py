@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.metadata import version
 from itertools import chain
 from typing import Any, Self
 
@@ -14,13 +13,15 @@ import numpy as np
 import orjson
 import zmq
 from numpy.typing import NDArray
+
+from colonnade import __version__
 from zmq.utils import z85
 
 Socket = zmq.Socket[bytes]
 Arrays = Mapping[str, NDArray[Any]]
 
 # The protocol may change in any release, so both ends must run the same one.
-VERSION = version("colonnade")
+VERSION = __version__
 PROBE = b""  # Sending it tells the front end whether a worker is still connected.
 RESET = -1  # In place of a seed, in a row of preset, slot and seed.
 

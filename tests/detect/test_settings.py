@@ -35,6 +35,7 @@ def alerts(values, **options):
         ({"min_change": "some%"}, "min_change"),
         ({"min_change": True}, "min_change"),
         ({"min_duration": "soon"}, "min_duration"),
+        ({"warm_up": -1}, "warm_up"),
         ({"min_duration": 3, "algorithm": 1}, "^min_duration needs algorithm 2"),
         ({"direction": "sideways"}, "direction"),
         ({"hold_off": -1}, "hold_off"),

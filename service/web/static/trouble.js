@@ -11,6 +11,7 @@ const CAUSES = {
   rhythm: "Missed run",
   trend: "Creeping trend",
   relation: "Fields have parted",
+  shape: "Unfamiliar shape",
 };
 const ENDINGS = {
   recovered: "Recovered",
