@@ -13,9 +13,9 @@ import numpy as np
 import orjson
 import zmq
 from numpy.typing import NDArray
+from zmq.utils import z85
 
 from colonnade import __version__
-from zmq.utils import z85
 
 Socket = zmq.Socket[bytes]
 Arrays = Mapping[str, NDArray[Any]]
