@@ -14,9 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from colonnade.service.store.folder import MARKER, check_format, sync_directory
+from colonnade.service.store.folder import FORMAT, MARKER, check_format, sync_directory
 
-FORMAT = 1
 MANIFEST = "backup.json"
 
 _CHUNK = 1 << 20

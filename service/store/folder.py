@@ -11,7 +11,7 @@ from colonnade.service.atomic import write_atomically
 from colonnade.service.store.database import create_database
 from colonnade.service.store.errors import StoreError
 
-FORMAT = 2
+FORMAT = 3
 MARKER = "colonnade.json"
 LOG = "log.db"
 HISTORY = "history.db"
@@ -79,13 +79,17 @@ class Folder:
             create_database(self.path / LOG)
             create_database(self.path / HISTORY)
             marker.replace(self.path / MARKER)
-        if check_format(self.path) < FORMAT:  # An older release would misread what is added now.
-            write_atomically(self.path / MARKER, _MARKER_TEXT)
+        self.format = check_format(self.path)
         for name in DIRECTORIES:
             (self.path / name).mkdir(exist_ok=True)
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir()
         sync_directory(self.path)
+
+    def raise_format(self) -> None:
+        write_atomically(self.path / MARKER, _MARKER_TEXT)
+        sync_directory(self.path)
+        self.format = FORMAT
 
     def _is_new(self) -> bool:
         """Whether nothing is here that the server would overwrite or delete."""

@@ -1,97 +1,136 @@
-"""Brings a folder of format 1 to format 2. A step that is cut short is taken up again."""
+"""Brings a folder of an older format to the present one.
+
+The databases are converted as copies, and raising the format in the marker commits them. Until
+then the older release can still open the folder; from then on only renames are left.
+"""
 
 import logging
+import shutil
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from colonnade.service.store import marks, segments
-from colonnade.service.store.blobs import unpack_rows
-from colonnade.service.store.database import PAGE_BYTES
+from colonnade.service.store import format_1
+from colonnade.service.store.database import create_database
 from colonnade.service.store.errors import StoreError
-from colonnade.service.store.files import Files
-from colonnade.service.store.folder import HISTORY, LOG, SEGMENTS
-from colonnade.service.store.rows import Rows
+from colonnade.service.store.folder import FORMAT, HISTORY, LOG, SEGMENTS, Folder, sync_directory
+from colonnade.service.types.problems import Problem
 
 log = logging.getLogger("colonnade")
 
-_INCIDENT_TABLES = ("fleet_incidents", "fleet_outbox", "fleet_receivers")
+STAGING = "upgrade"
+_SPARE_BYTES = 8 << 20  # For what the steps add, and for the first commits.
 
 
-def migrate(path: Path) -> None:
-    with _connect(path / LOG) as recent, _connect(path / HISTORY) as history:
-        if _schema(history, "chunks"):
-            log.info("Converting %s to the present format; this happens once", path)
-            history.executescript(segments.SCHEMA + marks.SCHEMA)
-            _move_incidents(recent, history, path / LOG)
-            while _move_chunks(history, path / SEGMENTS):
-                history.executescript("PRAGMA incremental_vacuum")
-            history.execute("DROP TABLE chunks")
+class Upgrade(NamedTuple):
+    """Copies of the databases, laid out as in format 2. Each is in a transaction."""
+
+    log: sqlite3.Connection
+    history: sqlite3.Connection
+    folder: Path  # The original, whose files a step may read but not change.
+    format: int  # The original's.
+
+
+# From format 2 to format 3, in order. Each runs once. A new, empty table needs no step.
+STEPS: list[Callable[[Upgrade], None]] = []
+
+
+def migrate(folder: Folder) -> None:
+    staging = folder.path / STAGING
+    if folder.format < FORMAT:
+        shutil.rmtree(staging, ignore_errors=True)
+        _check_room(folder)
+        log.info("Converting %s to format %d; this happens once", folder.path, FORMAT)
+        try:
+            _convert(folder, staging)
+        except (sqlite3.Error, OSError, StoreError, Problem) as error:
+            shutil.rmtree(staging, ignore_errors=True)
+            raise StoreError(
+                f"cannot convert {folder.path} to format {FORMAT}: {error}. "
+                "The release that wrote it can still open it"
+            ) from None
+        folder.raise_format()
+    if staging.exists():
+        _install(staging, folder.path)
+
+
+def _check_room(folder: Folder) -> None:
+    def size(database: str) -> int:
+        return sum(path.stat().st_size for path in folder.path.glob(f"{database}*"))
+
+    # A step may rewrite a table, and so hold it twice. Format 1's history is only read.
+    copies = 1 if folder.format == 1 else 2
+    needed = 2 * size(LOG) + copies * size(HISTORY) + _SPARE_BYTES
+    if (free := shutil.disk_usage(folder.path).free) < needed:
+        raise StoreError(
+            f"converting {folder.path} to format {FORMAT} needs {needed / 1e6:.0f} MB of free "
+            f"space, and its disk has {free / 1e6:.0f} MB: make room and start again. "
+            "The release that wrote it can still open it"
+        )
+
+
+def _convert(folder: Folder, staging: Path) -> None:
+    (staging / SEGMENTS).mkdir(parents=True)
+    with (
+        _connect(folder.path / HISTORY) as old,
+        _copy(folder.path / LOG, staging / LOG) as recent,
+        _copy(folder.path / HISTORY, staging / HISTORY) as history,
+    ):
         for db in (recent, history):
-            if db.execute("PRAGMA page_size").fetchone()[0] != PAGE_BYTES:
-                db.executescript(
-                    f"PRAGMA journal_mode = DELETE; PRAGMA page_size = {PAGE_BYTES}; VACUUM"
-                )
+            db.execute("BEGIN")
+        # Not by the marker, which the release of format 2 raised before it converted anything.
+        if format_1.has_chunks(old):
+            format_1.convert(old, recent, history, staging / SEGMENTS)
+        for step in STEPS:
+            step(Upgrade(recent, history, folder.path, folder.format))
+        for db in (recent, history):
+            db.commit()
+            db.executescript("PRAGMA incremental_vacuum; PRAGMA journal_mode = WAL")
+    sync_directory(staging)
+    sync_directory(folder.path)
 
 
 def _connect(path: Path) -> closing[sqlite3.Connection]:
     return closing(sqlite3.connect(path, isolation_level=None))
 
 
-def _schema(db: sqlite3.Connection, table: str) -> list[str]:
-    query = (
-        "SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL ORDER BY type DESC"
-    )
-    return [statement for (statement,) in db.execute(query, (table,))]
+def _copy(source: Path, target: Path) -> closing[sqlite3.Connection]:
+    """Table by table, since format 1 had larger pages, and its chunks are not wanted."""
+    create_database(target)
+    with _connect(target) as db:
+        db.execute("PRAGMA journal_mode = DELETE")  # A write-ahead log would double the room.
+        try:
+            db.execute("ATTACH ? AS old", (str(source),))
+            db.execute("BEGIN")
+            for kind, name, statement in db.execute(
+                "SELECT type, name, sql FROM old.sqlite_master WHERE sql IS NOT NULL "
+                "AND tbl_name NOT IN ('chunks', 'sqlite_sequence') ORDER BY type != 'table'"
+            ).fetchall():
+                db.execute(statement)
+                if kind == "table":
+                    db.execute(f"INSERT INTO main.{name} SELECT * FROM old.{name}")
+            if db.execute("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'").fetchone():
+                db.execute("DELETE FROM main.sqlite_sequence")
+                db.execute("INSERT INTO main.sqlite_sequence SELECT * FROM old.sqlite_sequence")
+            db.commit()
+        except sqlite3.Error as error:
+            raise StoreError(f"{source.name} cannot be copied: {error}") from None
+    return _connect(target)
 
 
-def _move_incidents(recent: sqlite3.Connection, history: sqlite3.Connection, source: Path) -> None:
-    """Format 1 committed them with the points, so they reflect every batch."""
-    history.execute("ATTACH ? AS log", (str(source),))
-    with history:
-        history.execute("BEGIN")
-        for table in _INCIDENT_TABLES:
-            if (statements := _schema(recent, table)) and not _schema(history, table):
-                for statement in statements:
-                    history.execute(statement)
-                history.execute(
-                    "INSERT INTO main.sqlite_sequence SELECT * FROM log.sqlite_sequence "
-                    "WHERE name = ?",
-                    (table,),
-                )
-                history.execute(f"INSERT INTO main.{table} SELECT * FROM log.{table}")
-        (last,) = history.execute("SELECT coalesce(max(id), 0) FROM log.batches").fetchone()
-        marks.set_followed(history, last)
-    history.execute("DETACH log")
-    with recent:
-        recent.execute("BEGIN")
-        for table in _INCIDENT_TABLES:
-            recent.execute(f"DROP TABLE IF EXISTS {table}")
-        if "receipts" not in _schema(recent, "batches")[0]:
-            for column in ("file TEXT", "receipts BLOB", "removed BLOB"):
-                recent.execute(f"ALTER TABLE batches ADD COLUMN {column}")
-
-
-def _move_chunks(db: sqlite3.Connection, directory: Path) -> bool:
-    """The oldest become a segment. False once there are none."""
-    parts: list[Rows] = []
-    cells = last = written = 0
-    with closing(db.execute("SELECT id, stream, written, rows FROM chunks ORDER BY id")) as found:
-        for number, key, time, blob in found:
-            if cells >= segments.SEGMENT_CELLS:
-                break
-            last, written = number, time
-            try:
-                parts.append(unpack_rows(blob))
-                cells += len(parts[-1]) + len(parts[-1].entries)
-            except StoreError as error:
-                log.error("leaving out some history of the stream with key %d: %s", key, error)
-    with db:
-        db.execute("BEGIN")
-        if len(rows := Rows.join(parts)):
-            rows = rows.take(np.argsort(rows.records["key"], kind="stable"))
-            segments.insert(db, [segments.write(Files(directory, ()), last, rows, written)])
-        db.execute("DELETE FROM chunks WHERE id <= ?", (last,))
-    return last > 0
+def _install(staging: Path, path: Path) -> None:
+    """If it is cut short, the next start does what is left."""
+    for segment in staging.glob(f"{SEGMENTS}/*"):
+        segment.replace(path / SEGMENTS / segment.name)
+    sync_directory(path / SEGMENTS)
+    for name in (LOG, HISTORY):
+        if (staging / name).exists():
+            for suffix in ("-wal", "-shm", "-journal"):  # They belong to the old database.
+                (path / (name + suffix)).unlink(missing_ok=True)
+            sync_directory(path)
+            (staging / name).replace(path / name)
+    sync_directory(path)
+    shutil.rmtree(staging)
+    sync_directory(path)

@@ -78,10 +78,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         with ExitStack() as opened:
             self.folder = opened.enter_context(closing(Folder(path)))
-            try:
-                migrate(path)
-            except sqlite3.Error as error:
-                raise StoreError(f"cannot open {path}: {error}") from None
+            migrate(self.folder)
             self._log = opened.enter_context(closing(Database(path / LOG, _LOG_SCHEMA)))
             schema = segments.SCHEMA + marks.SCHEMA
             self._history = opened.enter_context(closing(Database(path / HISTORY, schema)))

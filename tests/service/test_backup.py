@@ -109,7 +109,7 @@ def tar_of(name, content=b"", kind=tarfile.REGTYPE):
         (lambda data: data[: data.rindex(archive.MANIFEST.encode())], "cut short"),
         (lambda data: data.replace(b"CREATE TABLE", b"CREATE CABLE", 1), "fails its checksum"),
         (lambda data: b"timestamp,value\n", "not a backup"),
-        (lambda data: tar_of(archive.MANIFEST, json.dumps({"format": 2}).encode()), "upgrade"),
+        (lambda data: tar_of(archive.MANIFEST, json.dumps({"format": 9}).encode()), "upgrade"),
         (lambda data: tar_of("../outside"), "not a Colonnade backup"),
         (lambda data: tar_of("snapshots", kind=tarfile.SYMTYPE), "not a Colonnade backup"),
     ],

@@ -99,7 +99,7 @@ def test_a_snapshot_that_a_crash_left_unfinished_is_ignored(data):
 
 
 UNUSABLE = {
-    "has format 3.*upgrade": lambda data: (data / "colonnade.json").write_text('{"format": 3}'),
+    "has format 9.*upgrade": lambda data: (data / "colonnade.json").write_text('{"format": 9}'),
     "algorithm version 99.*upgrade": lambda data: run(
         data / "log.db", "UPDATE streams SET algorithm = 99 WHERE key = 2"
     ),

@@ -5,20 +5,18 @@ import os
 import shutil
 import subprocess
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from colonnade.service.live import snapshots, upkeep
-from colonnade.service.store import batches, migration, retention, segments
+from colonnade.service.store import batches, retention
 from colonnade.service.store.errors import StoreError
-from support.fleet import colonnade, history, post, stream_ids
+from support.fleet import colonnade, history, post
 from support.server import eventually, serving
 from support.streams import detected, metric, problem, scores_of, signal
 
 TIMES, VALUES = signal(6000)
-FORMAT_1 = Path(__file__).parents[1] / "formats/fixtures/1"
 
 
 def send_round(http, streams, step):
@@ -142,26 +140,6 @@ def test_points_in_bulk_put_off_a_snapshot_and_many_share_one_sync(tmp_path, mon
         monkeypatch.setattr(snapshots, "BULK_SECONDS", 0)
         eventually(lambda: metric(http, "snapshots_total") == len(streams))
         assert len(syncs) < len(streams)
-
-
-def test_a_migration_that_is_cut_short_is_taken_up_again(tmp_path, monkeypatch):
-    def everything(folder):
-        with serving(folder) as http:
-            kept = {stream: history(http, stream) for stream in stream_ids(http)}
-            return kept, [one["started"] for one in http.get("/v1/incidents").json()["incidents"]]
-
-    def fail_after_one(*given):
-        move(*given)
-        raise KeyboardInterrupt
-
-    whole, cut = (shutil.copytree(FORMAT_1, tmp_path / name) for name in ("whole", "cut"))
-    move = migration._move_chunks
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(segments, "SEGMENT_CELLS", 1)
-        patch.setattr(migration, "_move_chunks", fail_after_one)
-        (cut / "data/segments").mkdir()
-        migration.migrate(cut / "data")
-    assert everything(cut) == everything(whole)
 
 
 @pytest.fixture
