@@ -108,6 +108,7 @@ class Detector:
             times,
             self.settings,
             index if hasattr(index, "dtype") else None,
+            scores.ongoing,
         )
 
     def _add_models(self, count: int) -> None:

@@ -41,7 +41,7 @@ class SetResult:
         self.streams, self._scores = streams, scores
         self.anomaly_score, self.raw_score = scores.anomaly_score, scores.raw_score
         self.is_anomaly, self.expected = scores.is_anomaly, scores.expected
-        self.lower, self.upper = scores.lower, scores.upper
+        self.lower, self.upper, self.ongoing = scores.lower, scores.upper, scores.ongoing
         self._values, self._timestamps, self._settings, self._index = scored
 
     @cached_property

@@ -22,6 +22,7 @@ class ScoredPoint(NamedTuple):
     expected: float
     lower: float
     upper: float
+    ongoing: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +44,8 @@ class Result:
     timestamps: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     settings: Settings = field(default_factory=Settings)
     index: Any = None
+    # From an alert until its trouble ends. Last, so that the others keep their positions.
+    ongoing: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, np.bool_))
 
     def __len__(self) -> int:
         return len(self.status)

@@ -55,6 +55,7 @@ def test_a_frame_comes_back_as_a_frame():
     scores = result.to_frame()["anomaly_score"]
     assert scores.index.equals(frame.index) and scores.columns.equals(frame.columns)
     np.testing.assert_array_equal(scores["c"], alone(FRAME["c"]).anomaly_score)
+    assert result.to_frame()["ongoing"]["b"].iloc[350] and not result.ongoing[:100].any()
 
 
 @pytest.mark.parametrize("device", DEVICES)
