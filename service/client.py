@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from colonnade.service.outbound import client_options
 from colonnade.service.types.problems import RETRYABLE
 
 if TYPE_CHECKING:
@@ -196,7 +197,9 @@ class Client:
         retry_for: float = 60.0,
     ) -> None:
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout)
+        self._http = httpx.Client(
+            base_url=url, headers=headers, timeout=timeout, **client_options(url)
+        )
         self._retry_for = retry_for
 
     def score(

@@ -25,3 +25,8 @@ groups:
         for: 5m
         annotations:
           summary: The query {{ $labels.query }} fails, so it is not watched. GET /v1/queries says why.
+      - alert: ColonnadeTaskFails
+        expr: increase(colonnade_upkeep_failures_total[5m]) > 0
+        for: 10m
+        annotations:
+          summary: The background task {{ $labels.task }} keeps failing. Colonnade's log says why.

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from colonnade.service.alerting import groups, incidents, outbox, query_cursors
 from colonnade.service.alerting.configure import Applied, Configurer
 from colonnade.service.alerting.delivery import Sender
+from colonnade.service.alerting.endpoints import EndpointError, client_for
 from colonnade.service.alerting.maintenance import Maintenance
 from colonnade.service.alerting.metrics import AlertMetrics
 from colonnade.service.alerting.responses import Responses
@@ -39,6 +40,11 @@ DELIVERY_SECONDS = 86_400  # A notification is given up after this long.
 def read_rules(file: Path | None, models: Sequence[str]) -> Rules:
     rules = Rules.load(file) if file else Rules()
     rules.check_models(models)
+    for place, endpoint in rules.endpoints().items():
+        try:
+            client_for(endpoint)
+        except EndpointError as error:
+            raise RulesError(f"{file}: {place}: {error}") from None
     return rules
 
 
@@ -113,7 +119,7 @@ class Alerter:
             name = f"{'webhook' if receiver.webhook else 'alertmanager'} #{number}"
             link, current = rules.dashboard_url, self.tracker.current
             sender = Sender(self._core, self._metrics, receiver, name, link, current)
-            self._senders.append(asyncio.create_task(sender.run()))
+            self._senders.append(self._core.keep_running("notify", sender.run))
         if applied.changed_streams:
             log.info("the rules changed the settings of %d streams", applied.changed_streams)
         if applied.fixed_settings:
@@ -173,6 +179,7 @@ class Alerter:
                 pass  # The disk is full, which /readyz reports. The next tick tries again.
             except Exception:
                 log.exception("cannot check for silent streams and ended incidents")
+                self._core.metrics.upkeep_failures.labels("keep_time").inc()
             await asyncio.sleep(TICK_SECONDS)
 
     async def _tidy(self) -> None:
@@ -194,9 +201,12 @@ async def open_alerter(core: Core, rules: Rules, file: Path | None) -> AsyncIter
     await core.follower.commit(alerter.recover)
     await asyncio.to_thread(alerter.recall_latest)
     await alerter.adopt(rules)
-    timers = alerter.keep_time(), alerter.keep_windows(), alerter.reload_on_hangup()
-    work = core.follower.run(alerter.tracker), *timers
-    chores = [asyncio.create_task(chore) for chore in work]
+    chores = [
+        core.keep_running("track_incidents", partial(core.follower.run, alerter.tracker)),
+        core.keep_running("keep_time", alerter.keep_time),
+        core.keep_running("keep_windows", alerter.keep_windows),
+        core.keep_running("reload_on_hangup", alerter.reload_on_hangup),
+    ]
     try:
         yield alerter
     finally:

@@ -12,6 +12,7 @@ import orjson
 from pydantic import HttpUrl
 
 from colonnade.service.alerting import groups, incidents, outbox, payloads
+from colonnade.service.alerting.endpoints import client_for, headers_for
 from colonnade.service.alerting.incidents import Incident
 from colonnade.service.alerting.metrics import AlertMetrics
 from colonnade.service.alerting.sections import Receiver
@@ -52,7 +53,7 @@ class Sender:
         # The follower's own `read` would hurry it.
         self._follower, self._read = core.follower, core.store.derived.read
         self._queue, self._dashboard = outbox.queue_of(receiver), dashboard
-        self._url = httpx.URL(str(receiver.webhook or receiver.alertmanager))
+        self._url = httpx.URL(str(receiver.address))
         if receiver.alertmanager:
             base = self._url.path.rstrip("/").removesuffix("/api/v2/alerts")
             self._url = self._url.copy_with(path=f"{base}/api/v2/alerts")
@@ -60,19 +61,19 @@ class Sender:
 
     async def run(self) -> None:
         pause = POLL_SECONDS
-        # Loading the certificate authorities takes tens of milliseconds.
-        client = await asyncio.to_thread(httpx.AsyncClient, timeout=None)
-        async with client:
-            while True:
-                try:
-                    await self._catch_up(client)
-                    pause = POLL_SECONDS
-                except Exception as error:
-                    pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
-                    self._metrics.delivery_failures.labels(self._name).inc()
-                    cause = str(error) or type(error).__name__
-                    log.warning("cannot notify %s: %s; next try in %g s", self._name, cause, pause)
-                await asyncio.sleep(pause)
+        while True:
+            try:
+                # A new client after each failure, so that a renewed `ca_file` is read.
+                async with await asyncio.to_thread(client_for, self._receiver) as client:
+                    while True:
+                        await self._catch_up(client)
+                        await asyncio.sleep(pause := POLL_SECONDS)
+            except Exception as error:
+                pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+                self._metrics.delivery_failures.labels(self._name).inc()
+                cause = str(error) or type(error).__name__
+                log.warning("cannot notify %s: %s; next try in %g s", self._name, cause, pause)
+            await asyncio.sleep(pause)
 
     async def _catch_up(self, client: httpx.AsyncClient) -> None:
         await self._tell_news(client)
@@ -118,8 +119,7 @@ class Sender:
         await asyncio.sleep(self._rest_until - time.monotonic())
         self._rest_until = time.monotonic() + REST_SECONDS * len(news) / BATCH
         body = await asyncio.to_thread(self._body, news)
-        headers = httpx.Headers({"Content-Type": "application/json", "User-Agent": "Colonnade"})
-        headers.update(self._receiver.headers)
+        headers = await headers_for(self._receiver, "application/json")
         # One limit for the whole exchange, which a reply that trickles in cannot stretch.
         async with (
             asyncio.timeout(TIMEOUT_SECONDS),

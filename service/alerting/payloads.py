@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from pydantic import HttpUrl
 
+from colonnade.service.alerting import chat
 from colonnade.service.alerting.documents import GroupDocument, IncidentDocument
 from colonnade.service.alerting.groups import Report
 from colonnade.service.alerting.incidents import Incident, format_time
@@ -14,8 +15,7 @@ from colonnade.service.live.pacer import Paced
 from colonnade.service.types.labels import exported
 
 WEBHOOK_VERSION = 1
-TEXT_LINES, SUSPECTS_IN_TEXT = 10, 3
-TEXT_BYTES = 4000  # Of a message with nothing else. Chat tools refuse long ones.
+SUSPECTS_IN_TEXT = 3
 # Alertmanager keeps alerts in memory and ends them unless told again. The lease outlasts a
 # restart of ours, so that a deployment does not resolve every page and send it anew.
 LEASE_SECONDS = 900
@@ -28,22 +28,17 @@ News = Sequence[Incident | Report]
 def for_webhook(
     news: News, receiver: Receiver, dashboard: HttpUrl | None, paced: Paced[Incident | Report]
 ) -> dict[str, Any]:
-    entries = [_escaped(_entry(one, dashboard)) for one in news[:TEXT_LINES]]
-    if receiver.format == "text":
-        while len(entries) > 1 and len("\n".join(entries).encode()) > TEXT_BYTES:
-            entries.pop()
-        entries[0] = entries[0].encode()[:TEXT_BYTES].decode(errors="ignore")
-    if len(news) > len(entries):
-        entries.append(f"and {len(news) - len(entries)} more")
-    if receiver.format == "text":
-        return {"text": "\n".join(entries)}
+    entries = [_entry(one, dashboard) for one in news[: chat.MOST_ENTRIES]]
+    if receiver.form != "json":
+        return chat.message(receiver.form, entries, len(news))
     documents = [
         (
             GroupDocument.of(one) if isinstance(one, Report) else IncidentDocument.of(one)
         ).model_dump()
         for one in paced(news)
     ]
-    return {"version": WEBHOOK_VERSION, "text": "\n".join(entries), f"{receiver.per}s": documents}
+    text = chat.plain(entries, len(news))
+    return {"version": WEBHOOK_VERSION, "text": text, f"{receiver.per}s": documents}
 
 
 def for_alertmanager(
@@ -76,18 +71,12 @@ def for_alertmanager(
     return alerts
 
 
-def _entry(one: Incident | Report, dashboard: HttpUrl | None) -> str:
+def _entry(one: Incident | Report, dashboard: HttpUrl | None) -> chat.Entry:
     subject = one.group if isinstance(one, Report) else one
     status = "RESOLVED" if subject.ended is not None else "WORSE" if subject.worsened else "OPEN"
-    lines = [" ".join(filter(None, [f"[{status}]", one.summary(), _link(one, dashboard)]))]
-    if isinstance(one, Report) and subject.ended is None:
-        lines += _listed(one)[1:SUSPECTS_IN_TEXT]
-    return "\n".join(lines)
-
-
-def _escaped(text: str) -> str:
-    """Chat tools show `text`, and would take <!channel> in a label for a command."""
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    suspects = _listed(one) if isinstance(one, Report) and subject.ended is None else []
+    headline = f"[{status}] {one.summary()}"
+    return chat.Entry(headline, _link(one, dashboard), suspects[1:SUSPECTS_IN_TEXT])
 
 
 def _listed(report: Report) -> list[str]:

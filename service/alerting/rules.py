@@ -1,5 +1,6 @@
 """The rules file: which series are watched, with what settings, and who hears of incidents."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,12 +13,14 @@ from pydantic import Field, HttpUrl, StrictBool, ValidationError, field_validato
 from colonnade.service.alerting.sections import (
     OWN_PREFIX,
     Duration,
+    Endpoint,
     LabelName,
     Pause,
     Prometheus,
     Query,
     Receiver,
     Section,
+    named,
 )
 from colonnade.service.types.labels import (
     NAME,
@@ -183,6 +186,13 @@ class Rules(Section):
             if (model := rule.settings.get("model", served[0])) not in served:
                 raise RulesError(f"rules #{number} settings: add the model {model!r} to --models")
 
+    def endpoints(self) -> dict[str, Endpoint]:
+        """The servers that it names, by their place in the file."""
+        places: dict[str, Endpoint | None] = {"prometheus": self.prometheus}
+        places |= {f"notify #{n}": one for n, one in enumerate(self.notify, 1)}
+        places |= {f"queries #{n}": one.prometheus for n, one in enumerate(self.queries, 1)}
+        return {place: endpoint for place, endpoint in places.items() if endpoint}
+
     def route(self, labels: Labels, counter: bool | None = None) -> Route | None:
         """None for a series that is dropped. `counter` is its source's word, if it gave one."""
         name, series = labels.get(NAME, ""), stream_id(labels)
@@ -220,12 +230,25 @@ def _read(path: Path) -> object:
             document = yaml.load(file, _StrictLoader)
     except OSError as error:
         raise RulesError(f"{path}: {error.strerror}") from None
+    except _RepeatedKeyError as error:
+        raise RulesError(f"{path}: {error}") from None
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}:" if error.problem_mark else ""
-        raise RulesError(f"{path}:{line} not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise RulesError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+        raise RulesError(f"{path}:{line} not valid YAML: {_unquoted(error.problem)}") from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        cause = _unquoted(str(error).splitlines()[0])
+        raise RulesError(f"{path}: not valid YAML: {cause}") from None
     return {} if document is None else document
+
+
+def _unquoted(problem: str | None) -> str:
+    """PyYAML's words without the text that it quotes from the file, which may be a secret."""
+    return re.sub(r"""'([^']*)'|"([^"]*)\"""", _unless_syntax, problem or "")
+
+
+def _unless_syntax(quoted: re.Match[str]) -> str:
+    is_syntax = re.fullmatch(r"\\?.|<[a-z ]+>", quoted[1] or quoted[2] or "")
+    return quoted[0] if is_syntax else "…"
 
 
 def _with_includes(document: object, folder: Path) -> object:
@@ -261,14 +284,20 @@ def _last(choices: Iterable[Any]) -> Any:
 
 def _describe(fault: Mapping[str, Any]) -> str:
     place = [f"#{part + 1}" if isinstance(part, int) else part for part in fault["loc"]]
+    if "headers" in place:  # Without its colon, a header's name takes in its value.
+        del place[place.index("headers") + 1 :]
     plain = {
         "tuple_type": "must be a list",
         "model_type": "must be a mapping of keys to values",
         "dict_type": "must be a mapping of keys to values",
-        "string_pattern_mismatch": "has characters that a header cannot hold",
+        "string_pattern_mismatch": "write each as `Name: value`, in printable ASCII",
     }
     message = plain.get(fault["type"], fault["msg"].removeprefix("Value error, "))
     return f"{' '.join(place)}: {message}" if place else message
+
+
+class _RepeatedKeyError(Exception):
+    pass
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -276,9 +305,9 @@ class _StrictLoader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if str(key.value) in seen:
-                problem = f"the key {key.value!r} appears twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                name = named(key.value, value.value if value.value != "" else None)
+                raise _RepeatedKeyError(f"line {key.start_mark.line + 1}: {name} appears twice")
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)

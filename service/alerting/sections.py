@@ -1,5 +1,7 @@
 """The parts of the rules file that name other servers, and what all of its parts share."""
 
+import re
+from abc import abstractmethod
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -22,6 +24,17 @@ from colonnade.service.types.settings import Settings, duration_seconds
 # Scraped from us and written back, these would be scored, scraped and written back without end.
 OWN_PREFIX = "colonnade_stream_"
 MAX_DURATION_DAYS = 36_500
+
+Format = Literal["json", "text", "discord", "google_chat", "teams"]
+_CHAT_DOMAINS: dict[str, Format] = {
+    "hooks.slack.com": "text",
+    "discord.com": "discord",
+    "discordapp.com": "discord",
+    "chat.googleapis.com": "google_chat",
+    "webhook.office.com": "teams",
+    "api.powerplatform.com": "teams",
+    "logic.azure.com": "teams",
+}
 
 
 def _check_duration(text: object) -> object:
@@ -64,16 +77,33 @@ class Section(BaseModel):
                 near = get_close_matches(str(key), cls.model_fields, n=1)
                 known = ", ".join(cls.model_fields)
                 cure = f"did you mean {near[0]!r}?" if near else f"use {known}"
-                raise ValueError(f"{str(key)[:60]!r} is not a key: {cure}")
+                raise ValueError(f"{named(key, value)} is not a key: {cure}")
         return given
 
 
-class Receiver(Section):
+def named(key: object, value: object) -> str:
+    """A key for a message. A slip in a line with a secret can make a key of the secret."""
+    is_word = value is not None and re.fullmatch(r"[a-z_]{1,24}", str(key))
+    return repr(key) if is_word else "one of its entries"
+
+
+class Endpoint(Section):
+    """Another server."""
+
+    headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
+    credentials_file: Path | None = Field(None, description="Holds a bearer token.")
+    ca_file: Path | None = Field(None, description="The authorities to trust, in PEM.")
+
+    @property
+    @abstractmethod
+    def address(self) -> HttpUrl: ...
+
+
+class Receiver(Endpoint):
     alertmanager: HttpUrl | None = None
     webhook: HttpUrl | None = None
-    headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
     per: Literal["incident", "group"] = Field("incident", description="What it is told of.")
-    format: Literal["json", "text"] = Field("json", description="`text` sends nothing else.")
+    format: Format | None = Field(None, description="By default, by the webhook's host, or `json`.")
     page_when_worse: StrictBool | None = Field(
         None, description="A much worse turn is a new Alertmanager alert. By default, for groups."
     )
@@ -82,19 +112,37 @@ class Receiver(Section):
     def _check_one_address(self) -> Self:
         if (self.alertmanager is None) == (self.webhook is None):
             raise ValueError("give either `alertmanager` or `webhook`, with its URL")
-        if self.alertmanager and self.format != "json":
+        if self.alertmanager and self.format not in (None, "json"):
             raise ValueError("`format` is for a webhook")
         if self.webhook and self.page_when_worse is not None:
             raise ValueError("`page_when_worse` is for Alertmanager; a webhook is always told")
         return self
 
+    @property
+    def address(self) -> HttpUrl:
+        address = self.alertmanager or self.webhook
+        assert address
+        return address
 
-class Prometheus(Section):
+    @property
+    def form(self) -> Format:
+        """A chat tool that we know by its host gets its own kind of text."""
+        host, path = f".{self.address.host}", self.address.path or ""
+        tools = (tool for domain, tool in _CHAT_DOMAINS.items() if host.endswith(f".{domain}"))
+        tool = next(tools, None)
+        if tool == "discord" and path.endswith("/slack"):  # Its route for Slack's messages.
+            tool = "text"
+        return tool if tool and self.format in (None, "text") else self.format or "json"
+
+
+class Prometheus(Endpoint):
     """Any server with Prometheus's query API."""
 
     url: HttpUrl = Field(description="What comes before /api/v1/query_range.")
-    headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
-    credentials_file: Path | None = Field(None, description="Holds a bearer token.")
+
+    @property
+    def address(self) -> HttpUrl:
+        return self.url
 
 
 class Query(Section):

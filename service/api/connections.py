@@ -10,6 +10,7 @@ import resource
 from contextlib import suppress
 from functools import cache
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from colonnade.service.api.results import to_json
@@ -55,12 +56,37 @@ class Connection(HttpToolsProtocol):
             self._refuse(no_file_handles())
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(data)
+        except httptools.HttpParserError:
+            self._refuse(Problem(400, "malformed", "the request is not valid HTTP/1.1"))
+            return
         if self._head_bytes is not None:
             self._head_bytes += len(data)
             if self._head_bytes > MAX_HEAD_BYTES:
                 detail = f"a request's line and headers may take {MAX_HEAD_BYTES:,} bytes"
                 self._refuse(Problem(431, "too_large", detail))
+
+    def _parse(self, data: bytes) -> None:
+        """The parser skips the body of a request that offers an upgrade, such as Java's to h2c.
+
+        So unless it is to a WebSocket, the request is parsed again without the offer.
+        """
+        while True:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as offer:
+                if self._should_upgrade():
+                    return self.handle_websocket_upgrade()
+                if (method := self.parser.get_method()) == b"CONNECT":
+                    return self._refuse(Problem(400, "malformed", "this server is not a proxy"))
+                version = self.parser.get_http_version().encode()
+                lines = [b"%s %s HTTP/%s" % (method, self.url, version)]
+                lines += [b"%s: %s" % each for each in self.headers if each[0] != b"upgrade"]
+                data = b"\r\n".join([*lines, b"", data[offer.args[0] :]])
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's.
 
     def on_message_begin(self) -> None:
         self._head_bytes = 0
@@ -68,7 +94,12 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
-        super().on_headers_complete()
+        if not self.parser.should_upgrade() or self._should_upgrade():
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def on_body(self, body: bytes) -> None:
         """uvicorn would copy each piece into a bytearray and out again, while it holds the GIL."""

@@ -15,6 +15,7 @@ import uvloop
 from fastapi import FastAPI
 
 from colonnade.service.api.connections import Connection, raise_handle_limit
+from colonnade.service.live.background import exit_when_a_thread_dies
 from colonnade.service.live.core import Core
 from colonnade.service.live.heap import keep_freed_memory
 from colonnade.service.types.problems import Problem
@@ -32,6 +33,7 @@ _OBJECTS_A_COLLECTION = 20_000  # More than a request makes, so it seldom pays f
 def run(app: FastAPI, host: str, port: int, max_message_bytes: int) -> None:
     keep_freed_memory()
     raise_handle_limit()
+    exit_when_a_thread_dies()
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.set_threshold(_OBJECTS_A_COLLECTION)
     with _listen(host, port) as listener:

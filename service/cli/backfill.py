@@ -28,13 +28,16 @@ def backfill(
     from colonnade.service.alerting.incidents import format_time
     from colonnade.service.client import Client, ServiceError
     from colonnade.service.inputs.prometheus.backfill import read_history
+    from colonnade.service.outbound import client_options
     from colonnade.service.types.settings import duration_seconds
 
     start = max(0, int(time.time()) - duration_seconds(last)) * 1000
     samples, refusals, reported = 0, 0, time.monotonic()
     with (
         user_errors(ServiceError, httpx.InvalidURL),
-        httpx.Client(base_url=prometheus, timeout=PATIENCE_SECONDS) as source,
+        httpx.Client(
+            base_url=prometheus, timeout=PATIENCE_SECONDS, **client_options(prometheus)
+        ) as source,
         Client(url, api_key, timeout=PATIENCE_SECONDS) as server,
     ):
         for stretch in read_history(source, selector, start):

@@ -59,12 +59,15 @@ def _download(url: str, api_key: str | None, target: IO[bytes]) -> None:
     import httpx
 
     from colonnade.service.client import _refusal
+    from colonnade.service.outbound import client_options
 
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     timeout = httpx.Timeout(PATIENCE_SECONDS, connect=CONNECT_SECONDS)
     try:
         with (
-            httpx.Client(base_url=url, headers=headers, timeout=timeout) as http,
+            httpx.Client(
+                base_url=url, headers=headers, timeout=timeout, **client_options(url)
+            ) as http,
             http.stream("GET", "/v1/backup") as response,
         ):
             if not response.is_success:

@@ -5,10 +5,12 @@ import logging
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.service.live.background import keep_running
 from colonnade.service.live.batch import HEAVY_CELLS, Attachment, Write
 from colonnade.service.live.config import Config
 from colonnade.service.live.expiry import Expiry
@@ -177,6 +179,10 @@ class Core:
         with suppress(TimeoutError):
             await asyncio.wait_for(self.stopping.wait(), seconds)
 
+    def keep_running(self, name: str, work: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
+        """A background task. When it fails, it is logged, counted and started again."""
+        return keep_running(name, work, self.metrics.upkeep_failures)
+
     async def repeat(self, chore: Callable[[], Awaitable[float]]) -> None:
         while not self.stopping.is_set():
             try:
@@ -270,7 +276,10 @@ async def open_core(config: Config) -> AsyncIterator[Core]:
 @asynccontextmanager
 async def _background(core: Core) -> AsyncIterator[None]:
     groups = core.groups
-    watches = [asyncio.create_task(groups.watch(each, core.restore)) for each in groups.members]
+    watches = [
+        core.keep_running("watch_group", partial(groups.watch, each, core.restore))
+        for each in groups.members
+    ]
     chores = [
         asyncio.create_task(core.repeat(c)) for c in (*core.upkeep.chores, core.expiry.expire)
     ]

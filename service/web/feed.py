@@ -22,7 +22,7 @@ TICK_SECONDS = 2.0
 
 @asynccontextmanager
 async def feed_demo(core: Core) -> AsyncIterator[None]:
-    feeding = asyncio.create_task(_feed(core))
+    feeding = core.keep_running("demo", lambda: _feed(core))
     try:
         yield
     finally:

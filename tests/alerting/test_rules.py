@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -148,3 +150,35 @@ def test_a_bad_file_gets_one_line_that_names_the_fault(load, text, message):
     with pytest.raises(RulesError, match=rf"rules\.yml:.*{message}") as raised:
         load(text)
     assert "\n" not in str(raised.value)
+
+
+SECRETS = """\
+notify:
+  - webhook: https://me:sesame2@localhost/sesame2
+    headers:
+      Authorization: Bearer sesame2
+      X-Key: "sesame2"
+  - {webhook: "http://localhost/?key=sesame2", headers: {X-Key: sesame2}}
+prometheus:
+  url: http://me:sesame2@localhost
+rules:
+  - keep: true
+"""
+
+
+def test_no_slip_of_the_hand_puts_a_secret_into_a_message(load):
+    places, lines = range(len(SECRETS)), SECRETS.splitlines(keepends=True)
+    slips = [SECRETS[:at] + SECRETS[at + 1 :] for at in places]
+    slips += [SECRETS[:at] + SECRETS[at:].lstrip(" ") for at in places if SECRETS[at] == " "]
+    slips += [SECRETS + line for line in lines]
+    for start in (found.start() for found in re.finditer("sesame2", SECRETS)):
+        for typed in [*"*&!%@`,:[{'\"|>\n\t", "!!int ", "!!float ", "!!bool ", "!!timestamp "]:
+            slips.append(SECRETS[:start] + typed + SECRETS[start:])
+    refused = 0
+    for text in slips:
+        try:
+            load(text)
+        except RulesError as error:
+            assert "esam" not in str(error), text
+            refused += 1
+    assert refused > 150

@@ -3,11 +3,13 @@
 import asyncio
 import errno
 import gzip
+import json
 import os
 import resource
 import socket
 import sqlite3
 import sys
+import time
 from contextlib import ExitStack
 
 import psutil
@@ -18,6 +20,7 @@ from colonnade.service.api import intake
 from colonnade.service.api.errors import as_problem
 from colonnade.service.store.errors import unwritable
 from colonnade.service.types.problems import Problem
+from support.fleet import history
 from support.server import Server, eventually
 from support.streams import ARROW, arrow_body, problem
 
@@ -186,3 +189,29 @@ def test_a_dictionary_that_grows_by_deltas_is_charged_for_each_copy(http):
         writer.write_table(pa.Table.from_batches(batches))
     reply = http.post("/v1/points", content=sink.getvalue().to_pybytes(), headers=ARROW)
     assert problem(reply, 413, "too_large")
+
+
+@pytest.mark.parametrize("form", ["whole", "in pieces", "chunked"])
+def test_a_request_that_offers_h2c_keeps_its_body(server, form):
+    offer = "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk"
+    bodies = [
+        json.dumps({"stream": [form], "timestamp": [n], "value": [n]}).encode()
+        for n in (1000, 1001)
+    ]
+    first = head(len(bodies[0]), *offer) + bodies[0]
+    if form == "chunked":
+        start = head(0, *offer).replace(b"Content-Length: 0", b"Transfer-Encoding: chunked")
+        first = start + b"%x\r\n%s\r\n0\r\n\r\n" % (len(bodies[0]), bodies[0])
+    sent = first + head(len(bodies[1]), *offer, "Connection: close") + bodies[1]
+    client, step = connect(server), 7 if form == "in pieces" else len(sent)
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for at in range(0, len(sent), step):
+        client.sendall(sent[at : at + step])
+        time.sleep(0.001)
+    assert until_closed(client).count(b"HTTP/1.1 200 OK") == 2
+    assert [point["value"] for point in history(server.http, form)] == [1000, 1001]
+
+
+@pytest.mark.parametrize("sent", [b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", b"nonsense\r\n\r\n"])
+def test_what_is_no_request_of_ours_gets_a_400(server, sent):
+    assert until_closed(connect(server, sent)).startswith(b"HTTP/1.1 400")

@@ -1,4 +1,4 @@
-"""A real Prometheus or Alertmanager on loopback."""
+"""A real Prometheus, Alertmanager or VictoriaMetrics on loopback."""
 
 import shutil
 import socket
@@ -18,14 +18,25 @@ needs_prometheus = pytest.mark.skipif(
 )
 
 
-@contextmanager
 def running(folder, program, config, *flags):
     """Yields an HTTP client once the program is ready."""
     folder.mkdir()
     (folder / "config.yml").write_text(yaml.safe_dump(config))
+    command = [program, "--config.file=config.yml", *flags]
+    return _listening(folder, command, "--web.listen-address", "/-/ready")
+
+
+def victoria_metrics(folder):
+    folder.mkdir()
+    command = ["victoria-metrics", "-storageDataPath=data", "-loggerLevel=ERROR"]
+    return _listening(folder, command, "-httpListenAddr", "/health")
+
+
+@contextmanager
+def _listening(folder, command, address_flag, health):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         address = f"127.0.0.1:{spare.getsockname()[1]}"
-    command = [program, "--config.file=config.yml", f"--web.listen-address={address}", *flags]
+    command = [*command, f"{address_flag}={address}"]
     with (
         subprocess.Popen(command, cwd=folder) as process,
         httpx.Client(base_url=f"http://{address}", timeout=60, trust_env=False) as http,
@@ -34,7 +45,7 @@ def running(folder, program, config, *flags):
         def ready():
             assert process.poll() is None
             with suppress(httpx.TransportError):
-                return http.get("/-/ready").is_success
+                return http.get(health).is_success
 
         try:
             eventually(ready)

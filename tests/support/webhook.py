@@ -7,9 +7,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def listening(handler):
+def listening(handler, tls=None):
     server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
-    server.url = f"http://127.0.0.1:{server.server_port}"
+    server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     try:
         yield server
@@ -42,9 +44,9 @@ class _Handler(QuietHandler):
 
 
 @contextmanager
-def webhook():
+def webhook(tls=None):
     """Answers `status`, while `answering` is set. `bodies` holds what it accepted."""
-    with listening(_Handler) as hook:
+    with listening(_Handler, tls) as hook:
         hook.status, hook.attempts, hook.bodies, hook.answering = 200, [], [], threading.Event()
         hook.incidents = lambda: [one for body in hook.bodies for one in body["incidents"]]
         hook.answering.set()

@@ -19,11 +19,12 @@ from pydantic import BaseModel, Field
 
 from colonnade.service.alerting import query_cursors
 from colonnade.service.alerting.alerter import Alerter
+from colonnade.service.alerting.endpoints import EndpointError, client_for
 from colonnade.service.alerting.incidents import format_time
 from colonnade.service.alerting.rules import Rules
 from colonnade.service.alerting.sections import Prometheus, Query
 from colonnade.service.inputs.prometheus import query_api
-from colonnade.service.inputs.prometheus.query_api import QueryError, TooLargeError
+from colonnade.service.inputs.prometheus.query_api import QueryError
 from colonnade.service.inputs.prometheus.remote_write import TOO_LATE, RemoteWrite, describe
 from colonnade.service.live.core import Core
 from colonnade.service.types.clock import SECOND
@@ -36,6 +37,7 @@ MOST_STEPS = 10_000  # Prometheus refuses a range of more than 11,000.
 FIRST_STEPS, WANTED_SAMPLES = 250, 100_000
 CATCHING_UP_AT_ONCE = 2  # Long ranges are heavy for Prometheus.
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 60.0
+OFFSET_CHECK_SECONDS = 60
 
 
 class QueryStatus(BaseModel):
@@ -44,6 +46,7 @@ class QueryStatus(BaseModel):
     error: str | None = Field(description="Of the last poll. A live one may have refused series.")
     series: int = Field(description="Results at the last step.")
     scored_until: str | None
+    delay_seconds: int = Field(description="Its `delay`, or more if the server holds back longer.")
 
 
 class _Metrics:
@@ -78,11 +81,11 @@ class _Poller:
         self._steps, self._most_steps = FIRST_STEPS, MOST_STEPS
         self._current: frozenset[bytes] = frozenset()
         self._error: str | None = None
-        self._is_failing = False
+        self._is_failing, self._offset_due = False, 0.0
         self._failures = shared.metrics.failures.labels(query.name)
         shared.metrics.lag.labels(query.name).set_function(lambda: max(self._overdue(), 0))
         shared.metrics.series.labels(query.name).set_function(lambda: len(self._current))
-        self.task = asyncio.create_task(self._run())
+        self.task = shared.core.keep_running("query", self._run)
 
     def status(self) -> QueryStatus:
         is_live = 0 < self._began - self._delay <= self._done + self._step
@@ -92,6 +95,7 @@ class _Poller:
             error=self._error,
             series=len(self._current),
             scored_until=format_time(self._done * SECOND) if self._began else None,
+            delay_seconds=self._delay,
         )
 
     def _next_step(self) -> int:
@@ -102,25 +106,31 @@ class _Poller:
 
     async def _run(self) -> None:
         pause = FIRST_PAUSE_SECONDS
-        # Loading the certificate authorities takes tens of milliseconds.
-        async with await asyncio.to_thread(httpx.AsyncClient, timeout=None) as client:
-            while True:
-                try:
-                    await self._poll(client)
-                    self._is_failing, pause = False, FIRST_PAUSE_SECONDS
-                except Exception as error:
-                    if str(error) != self._error:
-                        is_ours = not isinstance(error, QueryError | Problem)
-                        log.warning("query %s: %s", self.query.name, error, exc_info=is_ours)
-                    self._is_failing, self._error = True, str(error)
-                    self._failures.inc()
-                    await asyncio.sleep(pause)
-                    pause = min(2 * pause, max(self._step, 4), LONGEST_PAUSE_SECONDS)
+        while True:
+            try:
+                # A new client after each failure, so that a renewed `ca_file` is read.
+                async with await asyncio.to_thread(client_for, self.server) as client:
+                    while True:
+                        await self._poll(client)
+                        self._is_failing, pause = False, FIRST_PAUSE_SECONDS
+            except Exception as error:
+                if str(error) != self._error:
+                    is_ours = not isinstance(error, QueryError | EndpointError | Problem)
+                    log.warning("query %s: %s", self.query.name, error, exc_info=is_ours)
+                self._is_failing, self._error = True, str(error)
+                self._failures.inc()
+                self._offset_due = 0  # The server may come back with other flags.
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, max(self._step, 4), LONGEST_PAUSE_SECONDS)
 
     async def _poll(self, client: httpx.AsyncClient) -> None:
         if not self._began:
             cursor = partial(query_cursors.read, name=self.query.name)
             self._began, self._done = await self._shared.core.follower.read(cursor)
+        if time.monotonic() >= self._offset_due:
+            offset = await query_api.latency_offset(client, self.server, int(time.time()))
+            self._delay = max(duration_seconds(self.query.delay), offset)
+            self._offset_due = time.monotonic() + OFFSET_CHECK_SECONDS
         while (overdue := self._overdue()) < 0:
             await asyncio.sleep(-overdue)
         steps = min(int(overdue // self._step) + 1, self._steps)
@@ -129,11 +139,13 @@ class _Poller:
                 async with self._shared.catching_up if steps >= FIRST_STEPS else nullcontext():
                     samples = await self._score(client, steps)
                 break
-            except TooLargeError:
+            except QueryError:  # Each server reports a range that is too long in its own way.
                 if steps == 1:
                     self._most_steps = MOST_STEPS  # The length was not to blame.
                     raise
                 steps = self._most_steps = self._steps = steps // 2
+        # The limit creeps back up, since a failure may have had another cause.
+        self._most_steps = min(self._most_steps + self._most_steps // 8 + 1, MOST_STEPS)
         fitting = WANTED_SAMPLES * steps // max(samples, 1)
         self._steps = max(min(4 * self._steps, fitting, self._most_steps), 1)
 
@@ -144,7 +156,7 @@ class _Poller:
         reply = await query_api.ask(client, self.server, query, first, last)
         answer = await asyncio.to_thread(query_api.read, *reply, query, first, last, self._current)
         if (count := len(answer.samples.values)) > core.config.max_points:
-            raise TooLargeError(f"it has over {core.config.max_points:,} results; aggregate it")
+            raise QueryError(f"it has over {core.config.max_points:,} results; aggregate it")
         faults = await self._shared.remote_write.ingest(lambda: answer.samples) if count else []
         await core.follower.commit(partial(query_cursors.advance, query=query, done=last))
         self._done, self._current = last, answer.current

@@ -8,6 +8,7 @@ import httpx
 import numpy as np
 import orjson
 
+from colonnade.service.alerting.endpoints import headers_for
 from colonnade.service.alerting.sections import Prometheus, Query
 from colonnade.service.inputs.prometheus.labelled import STALE_MARKER, LabelledSamples, series_key
 from colonnade.service.types.labels import NAME, stream_id
@@ -17,15 +18,14 @@ from colonnade.service.types.settings import duration_seconds
 TIMEOUT_SECONDS = 130  # Prometheus gives up after two minutes, and then says why.
 MOST_BYTES = 32 << 20
 _ERROR_LENGTH = 400
+_CLOCK = Query.model_validate({"name": "clock", "expr": "vector(time())", "every": "1s"})
+_CLOCK_STEPS = 600
+_MARGIN_SECONDS = 2
 _STALE = np.array([STALE_MARKER]).view(np.float64)
 
 
 class QueryError(Exception):
     """The message leaves out the URL, which may hold a password."""
-
-
-class TooLargeError(QueryError):
-    """A shorter range may succeed."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,7 @@ async def ask(
     base = url.path.rstrip("/").removesuffix("/api/v1/query_range")
     url = url.copy_with(path=f"{base}/api/v1/query_range")
     form = {"query": query.expr, "start": first, "end": last, "step": duration_seconds(query.every)}
-    headers = httpx.Headers({"User-Agent": "Colonnade"})
-    headers.update(server.headers)
-    if file := server.credentials_file:
-        try:  # Each time, since tokens are rotated.
-            token = (await asyncio.to_thread(file.read_bytes)).strip()
-        except OSError as error:
-            raise QueryError(f"cannot read {file}: {error.strerror}") from None
-        if not (token.isascii() and token.decode().isprintable() and token):
-            raise QueryError(f"{file} must hold a token, on one line")
-        headers["Authorization"] = f"Bearer {token.decode()}"
+    headers = await headers_for(server, "application/x-www-form-urlencoded")
     body = bytearray()
     try:
         async with (
@@ -61,12 +52,29 @@ async def ask(
             async for part in reply.aiter_bytes():
                 body += part
                 if len(body) > MOST_BYTES:
-                    raise TooLargeError(f"the answer is over {MOST_BYTES:,} bytes; aggregate it")
+                    raise QueryError(f"the answer is over {MOST_BYTES:,} bytes; aggregate it")
     except TimeoutError:
-        raise TooLargeError(f"Prometheus did not answer in {TIMEOUT_SECONDS} s") from None
+        raise QueryError(f"Prometheus did not answer in {TIMEOUT_SECONDS} s") from None
     except httpx.HTTPError as error:
         raise QueryError(f"cannot reach Prometheus: {str(error) or type(error).__name__}") from None
     return reply.status_code, bytes(body)
+
+
+async def latency_offset(client: httpx.AsyncClient, server: Prometheus, now: int) -> int:
+    """How many seconds old a step must be for this server to evaluate it.
+
+    VictoriaMetrics leaves out the last 30 s by default, or fills them with the value before, and
+    does not say so. Asking for the time itself shows where the true values end.
+    """
+    status, body = await ask(client, server, _CLOCK, now - _CLOCK_STEPS + 1, now)
+    if status == 429 or status >= 500:
+        raise QueryError(f"Prometheus answered {status} {quote(body.decode(errors='replace'))}")
+    try:
+        (clock,) = orjson.loads(body)["data"]["result"]
+        newest = max(int(time) for time, value in clock["values"] if float(value) == time)
+    except (ValueError, LookupError, TypeError):
+        return 0  # It is no VictoriaMetrics. If it is broken, the query's own answer says how.
+    return now - newest + _MARGIN_SECONDS if newest < now else 0
 
 
 def read(
@@ -74,29 +82,29 @@ def read(
 ) -> Answer:
     """`before` is the last answer's `current`. Series that are gone get a stale marker."""
     try:
-        return _samples(_results(status, body, query), query, first, last, before)
+        return _samples(_results(status, body, query, first < last), query, first, last, before)
     except (ValueError, LookupError, TypeError, AttributeError):
         beginning = quote(body[:200].decode(errors="replace").strip())
         if status == 200:
             raise QueryError(f"the answer is not the query API's: {beginning}") from None
-        error = TooLargeError if status == 504 else QueryError
-        raise error(f"Prometheus answered {status} {beginning}") from None
+        raise QueryError(f"Prometheus answered {status} {beginning}") from None
 
 
-def _results(status: int, body: bytes, query: Query) -> list[dict[str, Any]]:
+def _results(status: int, body: bytes, query: Query, may_shrink: bool) -> list[dict[str, Any]]:
     document = orjson.loads(body)
     if document["status"] != "success":
-        # A limit on samples or on time is reported as one of these.
-        is_limit = status == 422 or document.get("errorType") == "timeout"
         cause = repr(str(document["error"])[:_ERROR_LENGTH])
-        raise (TooLargeError if is_limit else QueryError)(f"Prometheus answered {status} {cause}")
+        raise QueryError(f"Prometheus answered {status} {cause}")
     # Thanos and Prometheus warn of a store that failed; VictoriaMetrics sets a flag. Remarks on
     # the expression come as warnings too.
     warnings = [text for text in document.get("warnings") or () if not text.startswith("PromQL ")]
-    if (warnings or document.get("isPartial")) and not query.accept_partial:
+    results = list(document["data"]["result"] or ())
+    # Past its limit on samples, Thanos warns and gives nothing, though a shorter range would do.
+    is_acceptable = query.accept_partial and (results or not may_shrink)
+    if (warnings or document.get("isPartial")) and not is_acceptable:
         cause = quote(warnings[0]) if warnings else "some storage did not answer"
         raise QueryError(f"the result is partial ({cause}); `accept_partial` would score it")
-    return list(document["data"]["result"] or ())
+    return results
 
 
 def _samples(

@@ -203,7 +203,7 @@ async def open_remote_write(core: Core, alerter: Alerter) -> AsyncIterator[Remot
     remote_write.recall_ends()
     core.observers.append(remote_write)
     alerter.on_rules.append(remote_write.use)
-    tidying = asyncio.create_task(remote_write.keep_tidy())
+    tidying = core.keep_running("forget_series", remote_write.keep_tidy)
     try:
         yield remote_write
     finally:
