@@ -22,7 +22,6 @@ from colonnade.service.files.cells import (
 )
 from colonnade.service.files.columns import find_roles
 from colonnade.service.files.dates import find_date_order, lacks_year
-from colonnade.service.files.garbled import refuse_garbled
 from colonnade.service.files.names import is_declared, is_value
 from colonnade.service.files.numbers import NumberReader, find_decimal
 from colonnade.service.files.read_options import (
@@ -80,7 +79,6 @@ class PointReader:
         if len(source.sheets) > 1 and options.sheet is None:
             first, *others = map(quoted, source.sheets[:9])
             self._doubts += [f"read sheet {first}, not {', '.join(others)}; --sheet changes that"]
-        self._source, self._encoding_given = source, bool(options.encoding)
         if source.encoding == WINDOWS and not options.encoding:
             self._doubts += [f"the text is read as {WINDOWS}; --encoding changes that"]
         self._numbers: list[NumberReader] = []
@@ -113,7 +111,6 @@ class PointReader:
         strays = self._strays = Strays(self._sheet.skipped)
         amounts = [s for s in roles.values if s.index not in roles.categories]
         for block in self._blocks():
-            self._check_encoding(block)
             if amounts and not self._strict:
                 time = self._column(block, roles.time[0]) if roles.time else None
                 columns = {s.index: self._column(block, s) for s in amounts}
@@ -128,15 +125,6 @@ class PointReader:
                 values[:, i] = self._encode(column.cells) if worded else numbers[i].read(column)
             yield block, times, values
         strays.check(len(amounts))
-
-    def _check_encoding(self, block: Block) -> None:
-        """Of what is scored, and of numbers that a garbled unit keeps from being scored."""
-        if self._encoding_given:
-            return
-        roles = self._roles
-        lost = [s for s in roles.unused if matches(s.text, r"^\S{0,3}\d\S* ?\S*$").all()]
-        for sample in roles.streams + roles.values + lost:
-            refuse_garbled(self._column(block, sample), self._source)
 
     def _split_interleaved(self, options: ReadOptions) -> None:
         """Streams that are sampled in turn share no times, so this needs the rows to be read."""

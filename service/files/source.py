@@ -10,8 +10,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import cached_property, partial
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Self, TextIO
 
@@ -26,6 +25,9 @@ _COMPRESSIONS = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 _MARKUP = (b"<!doctype", b"<html", b"<?xml", b"<table")
 # A table has too few words to tell one code page from another; `encoding` names the rest.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_HEAD_BYTES = 200_000  # As much as chardet looks at.
+_UNDECODED = "\udc00"  # Half a surrogate pair, which no decoded text holds.
+codecs.register_error("colonnade.mark", lambda error: (_UNDECODED, getattr(error, "end", 0)))
 
 
 class Source:
@@ -34,7 +36,7 @@ class Source:
     def __init__(
         self, origin: bytes | Path, options: ReadOptions, limit: int | None = None
     ) -> None:
-        self._origin, self._codec, self.encoding = origin, None, options.encoding
+        self._origin, self._codec, self.encoding = origin, None, options.encoding or ""
         self.sheets: list[str] = []  # Of a workbook, with the one that is read first.
         with ExitStack() as copies:
             if isinstance(origin, Path) and not (origin != STDIN and origin.is_file()):
@@ -50,7 +52,7 @@ class Source:
                 self.size = stored.seek(0, io.SEEK_END)  # As stored, so perhaps compressed.
             self._codec = next((c for m, c in _COMPRESSIONS.items() if magic.startswith(m)), None)
             with self.binary() as stream:
-                head = stream.read(4096)
+                head = stream.read(_HEAD_BYTES)
                 if limit and stream.seek(limit) == limit and stream.read(1):
                     raise TooLarge(f"the data is larger than {limit:,} bytes; send it in parts")
             self.is_parquet = head.startswith(b"PAR1")
@@ -62,12 +64,8 @@ class Source:
             elif head.lstrip()[:14].lower().startswith(_MARKUP):
                 raise ReadError("this is a web page or XML, not a table; save the data as CSV")
             elif not (self.encoding or self.is_parquet):
-                # The first bytes beyond ASCII may come late in a file.
-                with self.binary() as stream:
-                    pieces = iter(partial(stream.read, 1 << 16), b"")
-                    sample = next((piece for piece in pieces if not piece.isascii()), head)
-                sample = sample.translate(None, b"\x1a\x1b")  # DOS's end mark, and colour codes.
-                self.encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+                found = chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
+                self.encoding = found if found and found != "ascii" else "utf-8"
             self._copies = copies.pop_all()
 
     def __enter__(self) -> Self:
@@ -89,27 +87,24 @@ class Source:
             except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
                 raise ReadError(f"the compressed data is damaged or cut short: {error}") from None
 
-    @cached_property
-    def is_intact(self) -> bool:
-        """Whether each U+FFFD in the text was written as such, and stands for no stray byte."""
-        with self.binary() as stream, suppress(UnicodeError):
-            return not self.encoding or all(codecs.iterdecode(stream, self.encoding))
-        return False
-
     @contextmanager
-    def text(self) -> Iterator[TextIO]:
+    def text(self, errors: str = "strict") -> Iterator[TextIO]:
         """With every kind of line end read as a newline, and without a byte-order mark."""
-        if not self.encoding:
-            problem = "this is not a text file, a workbook or Parquet. If it is text"
-            raise ReadError(problem, "encoding", "utf-8", "utf-16-le")
-        with self.binary() as stream:
-            try:
-                with io.TextIOWrapper(stream, self.encoding, "replace") as text:
-                    if text.read(1) != "\ufeff":
-                        text.seek(0)
-                    yield text
-            except (LookupError, UnicodeError) as error:
-                if isinstance(error, IndexError | KeyError):
-                    raise
-                problem = f"the text cannot be read as {quoted(self.encoding)}"
-                raise ReadError(problem, "encoding", "utf-8", "cp1251", "shift_jis") from None
+        problem = f"the text cannot be read as {quoted(self.encoding)}"
+        try:
+            with self.binary() as stream, io.TextIOWrapper(stream, self.encoding, errors) as text:
+                if text.read(1) != "\ufeff":
+                    text.seek(0)
+                yield text
+            return
+        except (IndexError, KeyError):
+            raise
+        except (LookupError, UnicodeError) as error:
+            if isinstance(error, UnicodeDecodeError) and errors == "strict":
+                with self.text("colonnade.mark") as text:
+                    line = next((n for n, each in enumerate(text, 1) if _UNDECODED in each), 1)
+                problem = (
+                    f"line {line} is not {self.encoding} text. Correct it, or name the encoding"
+                )
+        others = (name for name in ("utf-8", "cp1252", "cp1251") if name != self.encoding)
+        raise ReadError(problem, "encoding", *others)

@@ -183,25 +183,16 @@ def test_plain_text_gets_no_note_of_its_encoding():
     assert "encoding" not in read(table("entity_id,last_changed,state", "sensor.a,{t},{v}")).notes
 
 
-def test_the_first_telling_byte_may_come_late():
-    rows = [f"a,{1_767_225_600 + second},1\n" for second in range(9000)]
-    content = "".join(["stream,time,value\n", *rows, "Málaga,1767225600,2\n"])
-    for encoding in ("utf-8", "cp1252"):
-        assert list(read(content.encode(encoding)).streams) == ["a", "Málaga"]
-
-
-@pytest.mark.parametrize("rows", [9, 9000], ids=["near", "far"])
-@pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
-def test_mixed_encodings_are_refused_only_where_they_would_change_the_result(encodings, rows):
-    def joined(row):
-        lines = [row.format(1_767_225_600 + second) for second in range(rows + 1)]
-        first = "".join(["stream,time,value,note\n", *lines[:-1]])
-        return first.encode(encodings[0]) + lines[-1].encode(encodings[1])
-
-    assert read(joined("a,{},1,Málaga\n")).values == [1] * (rows + 1)
-    with pytest.raises(ReadError, match=r"column 'stream'.*mixes encodings.*pass --encoding"):
-        read(joined("Málaga,{},1,\n"))
-    assert "Málaga" in read(joined("Málaga,{},1,\n"), encoding="utf-8").streams
+@pytest.mark.parametrize("end", ["\n", "\r"])
+def test_a_late_byte_is_utf8_or_is_refused_by_its_line(end):
+    rows = [f"a\ufffd,{1_767_225_600 + second},1{end}" for second in range(15_000)]
+    content = "".join([f"stream,time,value{end}", *rows])
+    plain, late = content.replace("\ufffd", ""), "Málaga,1767225600,2"
+    assert list(read(plain + late).streams) == ["a", "Málaga"]
+    for start in plain, content:
+        with pytest.raises(ReadError, match=r"line 15002 is not utf-8.*pass --encoding cp1252"):
+            read(start.encode() + late.encode("cp1252"))
+    assert "Málaga" in read((plain + late).encode("cp1252"), encoding="cp1252").streams
 
 
 def test_a_replacement_character_may_be_part_of_a_name():

@@ -84,7 +84,7 @@ def test_over_http_the_cure_is_a_query_parameter():
         ("", {}, "no data"),
         ("timestamp,value\n", {}, "a header but no data"),
         (b"PK\x03\x04" + bytes(40), {}, "not a readable workbook"),
-        (b"\x89PNG" + bytes(range(256)) + bytes(20), {}, "not a text file"),
+        (b"\x89PNG" + bytes(range(256)) + bytes(20), {}, "line 1 is not utf-8 text"),
         ("<!DOCTYPE html><p>Sign in", {}, "a web page"),
         (gzip.compress(table().encode(), mtime=0)[:200], {}, "cut short"),
         (table().replace("\n", ""), {}, "use --data-binary"),
