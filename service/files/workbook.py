@@ -67,7 +67,7 @@ def _choose(book: Any, wanted: str | None) -> list[str]:
             raise ReadError(f"there is no sheet {quoted(wanted)}", "sheet", *names[:12])
         return [chosen, *(name for name in shown if name != chosen and name in names)]
     lengths = {
-        name: sum(bool(re.search(r"\d", str(row))) for row in _rows(book.get_sheet_by_name(name)))
+        name: sum(bool(re.search(r"\d", str(row))) for row in _rows(book, name))
         for name in names
         if name in shown
     }
@@ -77,10 +77,16 @@ def _choose(book: Any, wanted: str | None) -> list[str]:
     return sorted(filled, key=lambda name: 2 * lengths[name] < max(lengths.values()))
 
 
-def _rows(sheet: Any) -> Iterator[list[Any]]:
+def _rows(book: Any, name: str) -> Iterator[list[Any]]:
     """From the sheet's first row. A label that is merged over several rows stands in each."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merges = sorted(sheet.merged_cell_ranges, reverse=True)
+    except MergedCellsNotSupported:  # In OpenDocument files.
+        sheet, merges = book.get_sheet_by_name(name, load_merged_cells=False), []
     top, left = sheet.start or (0, 0)
-    merges = sorted(sheet.merged_cell_ranges or (), reverse=True)
     labels: dict[int, tuple[int, Any]] = {}
     for number, row in enumerate(sheet.iter_rows() if sheet.start else ()):
         while merges and merges[-1][0][0] <= number:
@@ -114,7 +120,7 @@ def _write(wanted: str | None, comma: bool, limit: int) -> list[str]:
     sheets, size = _choose(book, wanted), 0
     with open(sys.stdout.fileno(), "w", encoding="utf-8", errors="replace", newline="") as out:
         writer = csv.writer(out, lineterminator="\n")
-        for row in _rows(book.get_sheet_by_name(sheets[0])):
+        for row in _rows(book, sheets[0]):
             size += writer.writerow(_text(cell, comma) for cell in row)
             _check_size(size, limit)
     return sheets
