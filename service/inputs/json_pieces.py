@@ -94,6 +94,14 @@ def parse_json(body: bytes) -> Any:
     return _parse(body)
 
 
+def parse_list(body: bytes) -> list[Piece]:
+    """The pieces of a document that is one list."""
+    document = parse_lists(b'{"":%b}' % _as_utf8(body))
+    if len(document) > 1:
+        raise malformed("the body is not JSON: something follows its list")
+    return list(document[""])
+
+
 def parse_lists(body: bytes) -> Any:
     """The document. If it is an object, each list directly in it is a list of pieces."""
     body, lists = _as_utf8(body), list[list[Unparsed]]()

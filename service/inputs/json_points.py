@@ -4,6 +4,8 @@ Arrow reads each piece whose items are all like its first. Python reads the othe
 every fault.
 """
 
+import json
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -14,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.service.inputs import arrow_points
-from colonnade.service.inputs.json_pieces import Piece, Unparsed, parse_lists
+from colonnade.service.inputs.json_pieces import Piece, Unparsed, parse_list, parse_lists
 from colonnade.service.inputs.times import parse_times
 from colonnade.service.live.ids import Ids
 from colonnade.service.live.submission import Submission, check_size
@@ -29,6 +31,17 @@ Times = NDArray[np.int64]
 Values = tuple[NDArray[np.float64], Fields | None]
 
 _COLUMNS = ("stream", "timestamp", "value")
+_RECORDS = re.compile(rb"[\0\s\xef\xbb\xbf\xfe\xff]*\[[\0\s]*[{\]]")  # In any Unicode encoding.
+
+
+def is_records(body: bytes) -> bool:
+    return bool(_RECORDS.match(body, 0, 4096))
+
+
+def as_lines(body: bytes, most: int) -> bytes:
+    """A list of records as JSON Lines, made a piece at a time so that memory stays bounded."""
+    check_size(_length(pieces := parse_list(body)), most)
+    return b"\n".join("\n".join(map(json.dumps, piece.items)).encode() for piece in pieces)
 
 
 def read_list(stream_id: str, body: bytes, most: int) -> Submission:

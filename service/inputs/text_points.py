@@ -1,5 +1,6 @@
-"""Points from CSV and NDJSON, through the readers that `colonnade score` uses."""
+"""Points from CSV, NDJSON and JSON records, through the readers that `colonnade score` uses."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ from colonnade.service.files.read_options import (
 from colonnade.service.files.reader import read_points
 from colonnade.service.inputs.arrow_points import stream_index
 from colonnade.service.inputs.bodies import MAX_VALUES, Reserve, too_many_values
+from colonnade.service.inputs.json_points import as_lines
 from colonnade.service.live.ids import Ids
 from colonnade.service.live.submission import Submission, check_size
 from colonnade.service.types.points import NO_TIME, Fields, Kind
@@ -116,6 +118,15 @@ def read_text(
     except ValueError as error:
         raise invalid("value", str(error)) from None
     return replace(plain, fields=fields)
+
+
+def read_records(body: bytes, most: int, read_lines: Callable[[bytes], Submission]) -> Submission:
+    """A JSON list of records, whose faults are placed by record and not by line."""
+    try:
+        return read_lines(as_lines(body, most))
+    except Problem as problem:
+        problem.detail = re.sub(r"^line\b", "record", problem.detail)
+        raise
 
 
 def _names(settings: Settings, field: str) -> bool:

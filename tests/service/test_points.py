@@ -41,6 +41,7 @@ BODIES = {
     ),
     "csv": ("text/csv", lines(["timestamp,value", *CSV_ROWS])),
     "ndjson": ("application/x-ndjson", lines(map(json.dumps, listed(STAMPS)))),
+    "json records": ("application/json", json.dumps(listed(STAMPS), indent=1).encode()),
 }
 
 
@@ -66,6 +67,22 @@ def test_json_as_windows_saves_it(http, expected, encoding):
     kind, body = BODIES["json rfc 3339"]
     request = {"content": body.decode().encode(encoding), "headers": {"Content-Type": kind}}
     assert scores_of(http.post("/v1/streams/a/points", **request).json()["results"]) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_list_of_records_is_read_as_its_lines_are(http, encoding):
+    def send(records, query=""):
+        body, headers = json.dumps(records).encode(encoding), {"Content-Type": "application/json"}
+        return http.post(f"/v1/points{query}", content=body, headers=headers)
+
+    rows = zip(STAMPS[:40], VALUES.tolist(), strict=False)
+    records = [{"when": t, "host": h, "cpu": v, "mem": 1} for t, v in rows for h in "ab"]
+    results = pa.table(send(records[::-1], "?value_column=cpu").json()).to_pylist()[::-1]
+    assert [each["stream"] for each in results] == ["a", "b"] * 40
+    assert scores_of(results[::2]) == detected(TIMES[:40], VALUES[:40])
+    records[6]["cpu"] = "<0.5"
+    assert send(records).json()["detail"].startswith("record 7, column 'cpu'")
+    assert send([*records[:6], 5]).json()["detail"].startswith("record 7: '5' is not a JSON object")
 
 
 def test_gzip(http, expected):

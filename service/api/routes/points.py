@@ -17,7 +17,12 @@ from colonnade.service.api.guard import SUBPROTOCOL
 from colonnade.service.api.intake import claim_of
 from colonnade.service.api.results import ARROW, CSV, JSON, NDJSON
 from colonnade.service.inputs import arrow_points, json_points
-from colonnade.service.inputs.text_points import TextOptions, is_newest_first, read_text
+from colonnade.service.inputs.text_points import (
+    TextOptions,
+    is_newest_first,
+    read_records,
+    read_text,
+)
 from colonnade.service.live.core import Core
 from colonnade.service.live.submission import Submission
 from colonnade.service.live.turns import off_loop
@@ -129,30 +134,35 @@ async def _read(
     """The body's form, its points, and whether they were turned around into order of time."""
     body = await read_body(request)
     form = _form(request, body)
-    parse = _reader(request, core, form, body, stream_id)
+    is_table = form in (CSV, NDJSON) or (form == JSON and json_points.is_records(body))
+    parse = _reader(request, core, form, is_table, body, stream_id)
 
     def read() -> tuple[str, Submission, bool]:
         submission = parse()
-        if backwards := form in (CSV, NDJSON) and is_newest_first(submission):
+        if backwards := is_table and is_newest_first(submission):
             submission = submission.take(np.arange(len(submission))[::-1])
         if len(submission.ids) >= _HEAVY_ROWS:
             core.registry.table.find(submission.ids)  # Remembered, which spares the event loop.
         return form, submission, backwards
 
-    return await off_loop(form != JSON or len(body) >= _HEAVY_BYTES, read)
+    return await off_loop(is_table or form != JSON or len(body) >= _HEAVY_BYTES, read)
 
 
 def _reader(
-    request: Request, core: Core, form: str, body: bytes, stream_id: str | None
+    request: Request, core: Core, form: str, is_table: bool, body: bytes, stream_id: str | None
 ) -> Callable[[], Submission]:
     most, most_bytes = core.config.max_points, core.config.max_body_bytes
     limits = most, most_bytes, claim_of(request).reserve
-    if form in (CSV, NDJSON):
+    if is_table:
         check_query(request, TextOptions.model_fields)
         options = TextOptions.read(request.query_params)
-        return partial(read_text, body, options, stream_id, *limits, core.settings_of)
+
+        def read(text: bytes) -> Submission:
+            return read_text(text, options, stream_id, *limits, core.settings_of)
+
+        return partial(read_records, body, most, read) if form == JSON else partial(read, body)
     if request.scope["query_string"] and (name := next(iter(request.query_params), None)):
-        raise invalid(quote(name), "only CSV and NDJSON bodies take parameters; remove it")
+        raise invalid(quote(name), "only CSV, NDJSON and records take parameters; remove it")
     if form == ARROW:
         return partial(arrow_points.read_stream, body, stream_id, *limits)
     if stream_id is None:
