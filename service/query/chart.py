@@ -14,6 +14,7 @@ MAX_ALERTS = 500  # Those with the highest peaks are kept.
 _FEWEST_POINTS = 300
 _SHARES = 8
 _GAP_STEPS = 3  # A wait of more than this many usual steps is a gap.
+_JUDGED = Status.OK, Status.OUT_OF_ORDER
 _OWN_COLUMNS = 5  # Beside the fields: x, the score, and the band's two edges and field.
 
 
@@ -64,7 +65,7 @@ class Chart:
         self._parts.append(part)
         if len(warming := x[run.status == Status.WARMING_UP]):
             self._warm_until = float(warming[-1])
-        if len(judged := np.flatnonzero(run.status == Status.OK)):
+        if len(judged := np.flatnonzero(np.isin(run.status, _JUDGED) & ~np.isnan(scores))):
             top = judged[scores[judged].argmax()]
             if self._highest is None or scores[top] > self.peak:
                 self._highest = _explained(run, top, x[top])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from colonnade.service.query.ranking import Floats, by_precedence, strength
-from colonnade.service.store.history import History
+from colonnade.service.store.history import History, Reach
 from colonnade.service.store.rows import Index, Rows
 from colonnade.service.types.clock import SECOND
 from colonnade.service.types.points import Kind
@@ -135,28 +135,31 @@ def _unlike_load(evidence: list[Evidence]) -> Floats:
 def _candidates(history: History, keys: Index, start: int, end: int) -> Iterator[Rows]:
     """The span and its past, of as many streams as can be compared: those that scored highest."""
     highest, counts = np.zeros(len(keys)), np.zeros(len(keys), np.int64)
-    firsts = np.full(len(keys), np.iinfo(np.int64).max)
-    keys = np.sort(keys)
+    keys, lasts = np.sort(keys), np.full(len(keys), start)
     for rows in history.during(keys, start, end):
         records = rows.records
         places = keys.searchsorted(records["key"])
         np.fmax.at(highest, places, records["anomaly_score"])
-        np.minimum.at(firsts, places, records["position"])
+        np.maximum.at(lasts, places, records["timestamp"])
         np.add.at(counts, places, 1)
     order = np.argsort(-highest, kind="stable")
-    order = order[(counts > 0)[order] & (firsts >= LEAST_PAST_POINTS)[order]][:MOST_COMPARED]
+    order = order[(counts > 0)[order]][:MOST_COMPARED]
     sizes = counts + PAST_POINTS
     order = np.sort(order[np.cumsum(sizes[order]) - sizes[order] < MOST_COMPARED_POINTS])
     parts = np.cumsum(sizes[order]) // _POINTS_AT_ONCE
     for part in np.unique(parts):
         own = order[parts == part]
-        pasts = (firsts[own] - PAST_POINTS).clip(0)
-        yield history.between(keys[own], pasts, firsts[own] + counts[own])
+        interval = np.median((lasts[own] - start) / (counts[own] - 1).clip(1))
+        reach = Reach(PAST_POINTS, 0, first_look=max(int(1.1 * PAST_POINTS * interval), SECOND))
+        past = history.near(keys[own], np.full(len(own), start), reach)
+        past = past.where(past.records["timestamp"] < start)
+        rows = Rows.join([past, *history.during(keys[own], start, end)])
+        yield rows.take(np.lexsort((rows.records["timestamp"], rows.records["key"])))
 
 
 def _fields(rows: Rows) -> Iterator[tuple[int, str | None, Index, Floats]]:
-    offsets = rows.runs().tolist()
-    for first, stop in pairwise(offsets):
+    firsts = np.unique(rows.records["key"], return_index=True)[1].tolist()
+    for first, stop in pairwise([*firsts, len(rows)]):
         own = rows.run(first, stop)
         key, times = int(own.records["key"][0]), own.records["timestamp"]
         yield key, None, times, own.records["value"]

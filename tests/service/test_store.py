@@ -7,7 +7,7 @@ import pytest
 
 from colonnade.service.store import batches, segments
 from colonnade.service.store import store as store_module
-from colonnade.service.store.history import Window
+from colonnade.service.store.history import Reach, Window
 from colonnade.service.store.progress import UNSTARTED
 from colonnade.service.store.rows import Rows
 from colonnade.service.store.store import Store
@@ -64,6 +64,51 @@ def test_any_range_of_any_streams_is_read_back(tmp_path, monkeypatch, share_name
                 if turn % 8 == 0:
                     await store.compact(progress.copy, turn)
                 check(store)
+        finally:
+            store.close()
+
+    asyncio.run(run())
+
+
+def test_points_in_any_order_are_read_in_order_of_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "BLOCK_CELLS", 7)
+    monkeypatch.setattr("colonnade.service.store.history.BLOCK_CELLS", 7)
+    random, positions = np.random.default_rng(1), np.zeros(len(KEYS) + 1, np.int64)
+    progress, written = np.full(len(KEYS), UNSTARTED), []
+    progress["key"] = KEYS
+
+    def listed(rows):
+        names = "key", "timestamp", "position"
+        return list(zip(*(rows.records[name].tolist() for name in names), strict=True))
+
+    def check(history):
+        key, (start, end) = random.choice(KEYS), np.sort(random.integers(-50, 400, 2))
+        own = [each for each in sorted(written) if each[0] == key]
+        for step in (1, -1):
+            pages = history.pages(key, Window(start, end), newest_first=step < 0)
+            expected = [each for each in own if start <= each[1] < end][::step]
+            assert [each for page in pages for each in listed(page)] == expected
+        keys = np.sort(random.choice(KEYS, 4))
+        times, wanted = np.sort(random.integers(-50, 400, 4)), set()
+        for key, time in zip(keys, times, strict=True):
+            own = sorted(t for k, t, _ in written if k == key)
+            before, after = [t for t in own if t < time][-3:], [t for t in own if t > time][:2]
+            wanted |= {(key, t) for t in [*before, *[time] * (time in own), *after]}
+        found = [each[:2] for each in listed(history.near(keys, times, Reach(3, 2, first_look=1)))]
+        assert found == sorted(found) and set(found) == wanted
+
+    async def run():
+        store = Store(tmp_path)
+        store.recover()
+        try:
+            for turn in range(1, 31):
+                rows = batch(random, positions, turn % 3 == 0)
+                rows.records["timestamp"] += random.choice([0, 0, 0, -2, -40], len(rows))
+                written.extend(listed(rows))
+                await store.append(rows, store.pack(rows), turn, [], lambda _: None, lambda _: None)
+                if turn % 8 == 0:
+                    await store.compact(progress.copy, turn)
+                check(store.history())
         finally:
             store.close()
 

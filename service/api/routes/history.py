@@ -17,6 +17,7 @@ from colonnade.service.store import alerts
 router = APIRouter(prefix="/v1", tags=["history"])
 
 _CURSOR = "The `next_cursor` of the page before."
+_PLACE = r"^-?[0-9]{1,18}_[0-9]{1,18}$"  # A timestamp, and a number that orders equal ones.
 
 
 @router.get(
@@ -28,25 +29,31 @@ async def read_scores(
     window: TimeRange,
     order: schemas.Order = "asc",
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
-    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description=_CURSOR)] = None,
+    cursor: Annotated[str | None, Query(pattern=_PLACE, description=_CURSOR)] = None,
 ) -> Response:
-    """A stream's points that are still in history, with their values and scores."""
+    """A stream's points that are still in history, with their scores, in order of timestamp."""
     key, history = core.registry.key(core.registry.require(stream_id)), core.store.history()
-    if cursor is not None:
-        last = int(cursor)
-        window = replace(window, stop=last) if order == "desc" else replace(window, first=last + 1)
+    sign, after = -1 if order == "desc" else 1, [*map(int, cursor.split("_"))] if cursor else []
+    if after and order == "desc":
+        window = replace(window, end=min(window.end, after[0] + 1))
+    elif after:
+        window = replace(window, start=max(window.start, after[0]))
 
     ending: dict[str, str | None] = {"next_cursor": None}
 
     def texts() -> Iterator[bytes]:
         """Read as they are sent, since a point may have a thousand fields."""
-        room, position = limit, None
+        room, place = limit, None
         for rows in history.pages(key, window, order == "desc"):
+            if after:
+                times, positions = rows.records["timestamp"], rows.records["position"]
+                rows = rows.where((times != after[0]) | (sign * positions > sign * after[1]))
             shown = rows.run(0, min(room, len(rows)))
             yield from objects(shown, values=True)
-            position = shown.records["position"][-1] if len(shown) else position
+            if len(shown):
+                place = f"{shown.records['timestamp'][-1]}_{shown.records['position'][-1]}"
             if (room := room - len(rows)) < 0:
-                ending["next_cursor"] = str(position)
+                ending["next_cursor"] = place
                 return
 
     return await asyncio.to_thread(respond, listing("results", texts(), lambda: ending))
@@ -63,9 +70,7 @@ async def read_anomalies(
     stream: Annotated[str | None, Query(description="Only this stream's.")] = None,
     order: schemas.Order = "desc",
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    cursor: Annotated[
-        str | None, Query(pattern=r"^-?[0-9]{1,18}_[0-9]{1,18}$", description=_CURSOR)
-    ] = None,
+    cursor: Annotated[str | None, Query(pattern=_PLACE, description=_CURSOR)] = None,
 ) -> Response:
     """The points that raised an alert, in order of timestamp."""
     key = core.registry.key(core.registry.require(stream)) if stream else None
