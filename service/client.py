@@ -55,6 +55,7 @@ class ScoredPoint:
     value: Value = None  # Only from history.
     lower: float | None = None  # The band of healthy values; None under algorithm 1.
     upper: float | None = None
+    ongoing: bool = False  # The stream is in trouble at this point.
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,7 @@ class IncidentGroup:
     notified: bool
     worsened: int
     suspects: list[Incident]  # The likeliest cause first.
+    accepted: int = 0  # Incidents that ended because their level became normal.
 
 
 @dataclass(frozen=True)
@@ -288,6 +290,19 @@ class Client:
         """If it was expected, its like stays quiet on that stream, and a worse one does not."""
         path = f"/v1/incidents/{incident:d}/feedback"
         return _typed(Incident, self._send_json("POST", path, {"expected": expected, "note": note}))
+
+    def unacknowledge(self, incident: int) -> Incident:
+        path = f"/v1/incidents/{incident:d}/acknowledge"
+        return _typed(Incident, self.request("DELETE", path).json())
+
+    def unacknowledge_group(self, group: int) -> IncidentGroup:
+        path = f"/v1/incident-groups/{group:d}/acknowledge"
+        return _typed(IncidentGroup, self.request("DELETE", path).json())
+
+    def delete_feedback(self, incident: int) -> Incident:
+        """If it was marked as expected, its like alerts again."""
+        path = f"/v1/incidents/{incident:d}/feedback"
+        return _typed(Incident, self.request("DELETE", path).json())
 
     def suspects(
         self,

@@ -63,6 +63,7 @@ class Alerter:
             core.registry.settings.__getitem__,
             lambda handle: bool(core.registry.state["ended"][handle]),
             np.where(is_live, progress["last_arrival"], 0),
+            progress["last_time"],
             clock.now(),
             core.follower.pacer,
         )

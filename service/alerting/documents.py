@@ -56,7 +56,7 @@ class IncidentDocument(BaseModel):
     alerts: int
     notified: bool = Field(description="False while it is seen only in backfill, or muted.")
     severity: Severity
-    latest: ReadingDocument | None
+    latest: ReadingDocument | None = Field(description="The newest, or that at which it ended.")
     peak: ReadingDocument | None = Field(description="The farthest from what was expected.")
     worsened: int = Field(description="How often a much worse turn has been told.")
     group: int | None
@@ -98,6 +98,7 @@ class GroupDocument(BaseModel):
     ended: str | None
     incidents: int
     open_incidents: int
+    accepted: int = Field(description="Incidents that ended because their level became normal.")
     acknowledged: bool = Field(description="Whether every open incident is.")
     notified: bool
     worsened: int

@@ -25,7 +25,7 @@ BYGONE_WEIGHT = 0.2  # Of a suspect that was calm again well before any that not
 # Ranking visits every member, so a large group rests between rankings.
 _ALWAYS_RANKED, _REST_A_MEMBER = 200, 500  # The second is in microseconds.
 
-_ACKNOWLEDGED = attrgetter("acknowledged")
+_ACKNOWLEDGED, _RESOLUTION = attrgetter("acknowledged"), attrgetter("resolution")
 _Key = tuple[tuple[tuple[str, str], ...], int]  # Labels, and a period of time.
 
 
@@ -106,13 +106,14 @@ class Grouper:
                 if not self._by_key[own.key]:
                     del self._by_key[own.key]
 
-    def acknowledge(self, number: int, mark: incidents.Acknowledgement) -> list[Incident]:
-        """Returns the open members that were not yet acknowledged."""
+    def acknowledge(self, number: int, mark: incidents.Acknowledgement | None) -> list[Incident]:
+        """None takes it back. Returns the open members that this changes."""
         if (own := self._open.get(number)) is None:
             return []
-        own.group.acknowledgement, own.rests_until = own.group.acknowledgement or mark, 0
+        own.group.acknowledgement, own.rests_until = mark and (own.group.acknowledgement or mark), 0
         self._changed.add(number)
-        return [one for one in map(own.members.__getitem__, own.unresolved) if not one.acknowledged]
+        members = map(own.members.__getitem__, own.unresolved)
+        return [one for one in members if bool(one.acknowledged) != bool(mark)]
 
     def flush(self, db: sqlite3.Connection, now: int, is_tick: bool) -> list[Report]:
         """Save what has changed, and return the news."""
@@ -145,6 +146,7 @@ class Grouper:
         group, members = own.group, list(own.members.values())
         unresolved = [*map(own.members.__getitem__, own.unresolved)]
         group.incidents, group.open_incidents = len(members), len(unresolved)
+        group.accepted = [*map(_RESOLUTION, members)].count("accepted")
         group.acknowledged = all(map(_ACKNOWLEDGED, unresolved or members))
         if "critical" in map(Incident.severity, members):
             group.severity = "critical"

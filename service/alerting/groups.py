@@ -44,6 +44,7 @@ class Group:
     told_at: int = 0
     told_deviations: list[tuple[int, float]] = field(default_factory=list)
     worsened: int = 0
+    accepted: int = 0  # Incidents that ended at a new normal.
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,10 @@ class Report:
         first = self.suspects[0][0].summary() if self.suspects else "its incidents have expired"
         if (others := self.group.incidents - 1) < 1:
             return first
-        return f"{first}. {others:,} more incident{'s' * (others > 1)} started with it"
+        text = f"{first}. {others:,} more incident{'s' * (others > 1)} started with it"
+        if accepted := self.group.accepted:
+            text += f"; {accepted:,} of the {others + 1:,} ended at a new normal"
+        return text
 
 
 def save(db: sqlite3.Connection, groups: list[Group], now: int) -> None:

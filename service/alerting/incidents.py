@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypedDict
 
 import numpy as np
@@ -35,7 +35,7 @@ _LEAST_WIDTH = 0.05  # Of `expected`, where there is no band.
 _GREATEST_DEVIATION = 1e100
 
 Kind = Literal["anomaly", "silence"]
-Resolution = Literal["recovered", "no_data", "muted", "removed", "expected"]
+Resolution = Literal["recovered", "accepted", "no_data", "muted", "removed", "expected"]
 Severity = Literal["warning", "critical"]
 
 _CAUSES = {
@@ -52,6 +52,7 @@ _CAUSES = {
 }
 _ENDINGS = {
     "recovered": "back to normal",
+    "accepted": "the change has lasted and is accepted as the new normal",
     "no_data": "no more data",
     "muted": "muted",
     "removed": "no longer watched",
@@ -90,15 +91,17 @@ class Incident:
     # From the rules. Fixed once notified, since Alertmanager knows an alert by its labels.
     labels: dict[str, str] = field(default_factory=dict)
     calm_since: int | None = None
-    least_calm: int = 0  # Seconds. Set by a relapse, so a flapping stream stays in one incident.
+    held: bool = False  # It is calm, and waits for the end of its stream's hold-off.
     ended: int | None = None
     resolution: Resolution | None = None
     lower: float | None = None
     upper: float | None = None
-    interval: int = field(default=0, compare=False)  # Since the point before the first, if known.
+    interval: int = field(default=0, compare=False)  # Between its stream's points, if known.
     # None for a silence. Format 1 kept only the first alert, so its incidents never have these.
-    latest: Reading | None = field(default=None, compare=False)  # See Tracker.current.
+    # `latest` stops at the first calm point; Tracker.current adds later ones while it is open.
+    latest: Reading | None = field(default=None, compare=False)
     peak: Reading | None = None
+    baseline: float | None = None  # Where the stream would have been at the peak.
     deviation: float = 0.0  # The peak's.
     highest_score: float = 0.0
     told_at: int = 0
@@ -107,19 +110,27 @@ class Incident:
     group: int | None = field(default=None, compare=False)
     acknowledged: Acknowledgement | None = None
     feedback: Feedback | None = None
+    stream_key: int = 0  # Tells its stream from a later one with the same id.
+    mark: dict[str, Any] | None = None  # What its stream was told to expect.
+    marks_taken_back: int = 0
 
     @classmethod
-    def at(cls, stream: str, point: Reading, reason: str, interval: int) -> Self:
+    def at(cls, stream: str, point: Reading, reason: str, interval: int, key: int) -> Self:
         """An anomaly that begins with this point. It has no id yet."""
         first = point.anomaly_score, point.value, point.expected, point.field
-        new = cls(0, stream, "anomaly", point.time, reason, *first)
+        new = cls(0, stream, "anomaly", point.time, reason, *first, stream_key=key)
         new.lower, new.upper, new.interval, new.latest = point.lower, point.upper, interval, point
         return new
 
     @classmethod
     def parse(cls, record: dict[str, Any]) -> Self:
+        """From any release's record."""
         points = {name: Reading(**record[name]) for name in ("latest", "peak") if record.get(name)}
         record = {"highest_score": record["anomaly_score"] or 0.0} | record | points
+        record.pop("least_calm", None)
+        if "baseline" not in record:  # Version 0.1.0 came to expect trouble that lasted.
+            is_other = (peak := points.get("peak")) and peak.field != record["top_field"]
+            record["baseline"] = peak.expected if peak and is_other else record["expected"]
         return cls(**record)
 
     def copy(self) -> Self:
@@ -128,26 +139,19 @@ class Incident:
         copy.__dict__ = self.__dict__.copy()
         return copy
 
-    def continued(self, new: Self) -> Self:
-        """`new`, measured against what was expected before this one began."""
-        kept = "reason", "anomaly_score", "value", "expected", "top_field", "lower", "upper"
-        first = {name: getattr(self, name) for name in kept}
-        return replace(new, **first, highest_score=self.anomaly_score or 0.0)
-
     def deviation_of(self, point: Reading) -> float:
-        """Its distance from what was expected, where 1 is the edge of the band.
-
-        A stream comes to expect trouble that lasts, so the first alert's band is the measure.
-        """
+        """Its distance from what was expected, where 1 is the edge of the first alert's band."""
         first = self if point.field == self.top_field else point
-        if point.value is None or first.value is None or first.expected is None:
+        if point.value is None or point.expected is None:
+            return 0.0
+        if first.value is None or first.expected is None:
             return 0.0
         if first.lower is not None and first.upper is not None:
             width = max(first.upper - first.expected, first.expected - first.lower)
         else:
             width = max(abs(first.value - first.expected), _LEAST_WIDTH * abs(first.expected))
         width = width or abs(first.value - first.expected)
-        return min(abs(point.value - first.expected) / width, _GREATEST_DEVIATION) if width else 0.0
+        return min(abs(point.value - point.expected) / width, _GREATEST_DEVIATION) if width else 0.0
 
     def take_in(self, point: Reading) -> float:
         """Count a point of trouble towards the peak, and return its deviation."""
@@ -156,7 +160,7 @@ class Incident:
             return 0.0
         deviation = self.deviation_of(point)
         if self.peak is None or deviation > self.deviation:
-            self.peak, self.deviation = point, deviation
+            self.peak, self.baseline, self.deviation = point, point.expected, deviation
         return deviation
 
     def may_worsen(self, deviation: float) -> bool:
@@ -175,28 +179,38 @@ class Incident:
         if self.kind == "silence":
             what = f"no data since {format_time(self.started)[:19]}Z"
         else:
-            what = _CAUSES.get(self.reason, "an anomaly") + self._numbers()
+            what = self._cause() + self._numbers()
         if self.resolution:
             return f"{self.stream}: {_ENDINGS[self.resolution]}, after {what}"
         return f"{self.stream}: {what}"
 
+    def worst_value(self) -> float | None:
+        return self.peak.value if self.peak else self.value
+
+    def _cause(self) -> str:
+        worst, usual = self.worst_value(), self.baseline
+        if self.reason == "spike" and worst is not None and usual is not None and worst < usual:
+            return "a drop"
+        return _CAUSES.get(self.reason, "an anomaly")
+
     def _numbers(self) -> str:
-        peak = self.peak or Reading(self.started, self.value, field=self.top_field)
-        where = f" in {peak.field}" if peak.field else ""
-        expected = self.expected if peak.field == self.top_field else peak.expected
-        if peak.value is None or expected is None:
+        name = self.peak.field if self.peak else self.top_field
+        where, value, latest = f" in {name}" if name else "", self.worst_value(), self.latest
+        if value is None or self.baseline is None:
             return where
-        latest = self.latest.value if self.latest and self.latest.field == peak.field else None
-        # Points that the detector has come to expect set no peak, though they may lie beyond it.
-        is_beyond = latest is not None and abs(latest - expected) > abs(peak.value - expected)
-        farthest = latest if latest is not None and is_beyond else peak.value
-        worst, usual = _tell_apart(farthest, expected)
-        now = worst if latest is None else _tell_apart(latest, expected)[0]
-        if now == worst:
-            return f"{where}, {worst} where about {usual} was expected"
+        worst, usual = _tell_apart(value, self.baseline)
+        plain = f"{where}, {worst} where about {usual} was expected"
+        if latest is None or latest.value is None or latest.field != name:
+            return plain
+        if self.ended is not None and latest.time > self.ended:  # As version 0.1.0 stored.
+            return plain
+        expected = self.baseline if latest.expected is None else latest.expected
+        last, usual = _tell_apart(latest.value, self.baseline if self.resolution else expected)
+        if last == worst:
+            return plain
         if self.resolution:
-            return f"{where}, {worst} where about {usual} was expected; now {now}"
-        return f"{where}, now {now} where about {usual} was expected; peak {worst}"
+            return f"{plain}; last value {last}"
+        return f"{where}, now {last} where about {usual} was expected; peak {worst}"
 
 
 def format_time(microseconds: int) -> str:
@@ -215,23 +229,17 @@ def _tell_apart(value: float, expected: float) -> tuple[str, str]:
 def save(db: sqlite3.Connection, incidents: list[Incident], now: int) -> None:
     # One statement, because each further one would have to win back the interpreter's lock.
     db.execute(
-        "INSERT OR REPLACE INTO fleet_incidents SELECT json_extract(value, '$.id'), "
+        "INSERT INTO fleet_incidents SELECT json_extract(value, '$.id'), "
         "json_extract(value, '$.stream'), json_extract(value, '$.started'), "
-        "iif(json_extract(value, '$.resolution') IS NULL, NULL, ?), value FROM json_each(?)",
+        "iif(json_extract(value, '$.resolution') IS NULL, NULL, ?), value FROM json_each(?) "
+        "WHERE true ON CONFLICT (id) DO UPDATE "
+        "SET record = excluded.record, closed = coalesce(closed, excluded.closed)",
         (now, orjson.dumps(incidents).decode()),
     )
 
 
 def read_open(db: sqlite3.Connection) -> list[Incident]:
     return _parse(db.execute("SELECT record FROM fleet_incidents WHERE closed IS NULL"))
-
-
-def latest_anomaly(db: sqlite3.Connection, stream: str) -> Incident | None:
-    query = (
-        "SELECT record FROM fleet_incidents WHERE stream = ? "
-        "AND json_extract(record, '$.kind') = 'anomaly' ORDER BY id DESC LIMIT 1"
-    )
-    return next(iter(_parse(db.execute(query, (stream,)))), None)
 
 
 def read(db: sqlite3.Connection, numbers: list[int]) -> list[Incident]:

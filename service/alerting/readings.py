@@ -59,8 +59,9 @@ def read(rows: Rows, index: Index) -> list[Reading]:
 class LatestReadings:
     """By handle, and kept only in memory. One thread writes, and any may read `table`."""
 
-    def __init__(self) -> None:
-        self.table = np.full(1, _UNSEEN)
+    def __init__(self, last_times: Index) -> None:
+        self.table = np.full(len(last_times), _UNSEEN)
+        self.table["time"] = last_times
 
     def make_room(self, handles: int) -> None:
         if (short := handles - len(self.table)) > 0:

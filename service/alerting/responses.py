@@ -1,5 +1,6 @@
 """What a person does about an incident: acknowledge it, or say whether it was expected."""
 
+import asyncio
 import sqlite3
 from typing import Any
 
@@ -11,11 +12,9 @@ from colonnade.service.live.core import Core
 from colonnade.service.live.replay import EXPECT
 from colonnade.service.store.receipts import Receipt
 from colonnade.service.types import clock
-from colonnade.service.types.points import REASONS
+from colonnade.service.types.points import ABOVE, BELOW, REASONS
 from colonnade.service.types.problems import Problem
 from colonnade.service.types.settings import Settings
-
-_ABOVE, _BELOW, _EITHER = 1, 2, 3
 
 
 class Responses:
@@ -23,6 +22,7 @@ class Responses:
 
     def __init__(self, core: Core, tracker: Tracker) -> None:
         self._core, self._tracker = core, tracker
+        self._judging = asyncio.Lock()  # Feedback takes two commits.
 
     async def incident(self, number: int) -> Incident:
         for found in await self._core.follower.read(lambda db: incidents.read(db, [number])):
@@ -37,47 +37,76 @@ class Responses:
             return report
         raise Problem(404, "no_such_group", f"there is no group {number}", "id")
 
-    async def acknowledge(self, number: int, by: str | None, note: str | None) -> Incident:
-        mark = Acknowledgement(at=clock.now(), by=by, note=note)
-        await self._core.follower.commit(lambda db: self._tracker.acknowledge(db, number, mark))
+    async def acknowledge(self, number: int, mark: Acknowledgement | None) -> Incident:
+        """None takes it back."""
+        now, tracker = clock.now(), self._tracker
+        await self._core.follower.commit(lambda db: tracker.acknowledge(db, number, mark, now))
         return await self.incident(number)
 
-    async def acknowledge_group(self, number: int, by: str | None, note: str | None) -> Report:
-        mark, tracker = Acknowledgement(at=clock.now(), by=by, note=note), self._tracker
-        await self._core.follower.commit(lambda db: tracker.acknowledge_group(db, number, mark))
+    async def acknowledge_group(self, number: int, mark: Acknowledgement | None) -> Report:
+        now, change = clock.now(), self._tracker.acknowledge_group
+        await self._core.follower.commit(lambda db: change(db, number, mark, now))
         return await self.group(number)
 
     async def give_feedback(self, number: int, expected: bool, note: str | None) -> Incident:
-        incident = await self.incident(number)
-        if incident.feedback and incident.feedback["expected"]:
-            if expected:
-                return incident
-            detail = "the stream has learned that this was expected; relearn it to take that back"
-            raise Problem(409, "already_expected", detail, "expected")
-        if expected:
-            await self._expect(incident)
-        mark = Feedback(at=clock.now(), expected=expected, note=note)
-        await self._core.follower.commit(lambda db: self._tracker.give_feedback(db, number, mark))
+        async with self._judging:
+            incident, mark = await self.incident(number), None
+            if _is_expected(incident):
+                if expected:
+                    return incident
+                await self._take_back(incident)
+            elif expected:
+                if incident.kind != "anomaly":
+                    cure = "use a maintenance window, or `silence_after`"
+                    raise Problem(409, "not_an_anomaly", f"a silence cannot be learned; {cure}")
+                await self._tell_stream(incident, EXPECT, mark := _mark(incident))
+            feedback = Feedback(at=clock.now(), expected=expected, note=note)
+            await self._core.follower.commit(
+                lambda db: self._tracker.give_feedback(db, number, feedback, mark)
+            )
         return await self.incident(number)
 
-    async def _expect(self, incident: Incident) -> None:
-        """The stream's log comes first. Its receipt keeps a second try from marking it twice."""
-        if incident.kind != "anomaly":
-            detail = "a silence cannot be learned; use a maintenance window, or `silence_after`"
-            raise Problem(409, "not_an_anomaly", detail)
+    async def take_back_feedback(self, number: int) -> Incident:
+        async with self._judging:
+            await self._take_back(await self.incident(number))
+        return await self.incident(number)
+
+    async def _take_back(self, incident: Incident) -> None:
+        if _is_expected(incident):
+            detail = "the stream has learned that this was expected; relearn it to take that back"
+            raise Problem(409, "already_expected", detail, "expected")
+        now, change = clock.now(), self._tracker.take_back_feedback
+        await self._core.follower.commit(lambda db: change(db, incident.id, now))
+
+    async def _tell_stream(self, incident: Incident, kind: str, mark: dict[str, Any]) -> None:
+        """The stream's log comes first. Its receipt keeps a second try from telling it twice."""
+        registry = self._core.registry
 
         def arguments(settings: Settings) -> dict[str, Any]:
+            if registry.key(registry.require(incident.stream)) != incident.stream_key:
+                detail = "this incident is of a stream that was deleted, not of its namesake"
+                raise Problem(409, "stream_replaced", detail)
             if settings.algorithm == 1:
                 detail = "algorithm 1 cannot learn what is expected; relearn the stream first"
                 raise Problem(409, "old_algorithm", detail)
-            value = incident.peak.value if incident.peak else incident.value
-            side = _EITHER
-            if value is not None and incident.expected is not None and incident.deviation > 1:
-                side = _ABOVE if value > incident.expected else _BELOW
-            reason, score = REASONS.index(incident.reason), incident.highest_score
-            mark = {"side": side, "reason": reason, "peak": score}
-            return mark if value is None else mark | {"value": value}
+            return mark
 
         # No header can hold a line break, so no caller's key is like this one.
-        receipt = Receipt.of(f"expected\n{incident.id}", incident.stream.encode())
-        await self._core.streams.log_change(incident.stream, EXPECT, arguments, receipt)
+        key = f"{kind}\n{incident.id}\n{incident.marks_taken_back}"
+        receipt = Receipt.of(key, incident.stream.encode())
+        await self._core.streams.log_change(incident.stream, kind, arguments, receipt)
+
+
+def _is_expected(incident: Incident) -> bool:
+    return bool(incident.feedback and incident.feedback["expected"])
+
+
+def _mark(incident: Incident) -> dict[str, Any]:
+    """The arguments of `StreamPool.expect` that describe its trouble."""
+    if incident.mark:
+        return incident.mark
+    value, side = incident.worst_value(), ABOVE | BELOW
+    if value is not None and incident.baseline is not None and incident.deviation > 1:
+        side = ABOVE if value > incident.baseline else BELOW
+    mark = {"side": side, "reason": REASONS.index(incident.reason), "peak": incident.highest_score}
+    return mark if value is None else mark | {"value": value}

@@ -110,7 +110,7 @@ class Policy:
 
     settings: dict[str, Any] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
-    resolve_after: int = 600
+    resolve_after: int | None = None
     silence_after: int | None = None
     group_by: tuple[str, ...] | None = None
 
@@ -218,7 +218,7 @@ class Rules(Section):
         return Policy(
             {name: value for rule in rules for name, value in rule.settings.items()},
             {name: value for rule in rules for name, value in rule.labels.items()},
-            duration_seconds(resolve_after) if resolve_after else Policy.resolve_after,
+            duration_seconds(resolve_after) if resolve_after else None,
             duration_seconds(silence_after) if silence_after else None,
             _last(rule.group_by for rule in rules),
         )

@@ -1,10 +1,13 @@
-"""Opens, follows and resolves incidents, from the points that the log has committed."""
+"""Opens, follows and resolves incidents, from the points that the log has committed.
+
+The detector's episode says when a stream is in trouble. An incident only records and tells it.
+"""
 
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +21,6 @@ from colonnade.service.alerting import (
 )
 from colonnade.service.alerting.grouper import Grouper
 from colonnade.service.alerting.incidents import (
-    WORSE,
     Acknowledgement,
     Feedback,
     Incident,
@@ -34,13 +36,13 @@ from colonnade.service.live.ids import IdTable
 from colonnade.service.live.pacer import Pacer
 from colonnade.service.store.rows import Index, Table
 from colonnade.service.types.clock import SECOND
-from colonnade.service.types.points import NO_TIME, REASONS, Status
+from colonnade.service.types.points import ACCEPTED, HOLDING, NO_TIME, REASONS, SUPPRESSED, Status
 from colonnade.service.types.settings import Settings
 
+CALM_SECONDS = 600  # Without `resolve_after`, an incident waits for this and the hold-off.
 # A stream that stops while in trouble has not shown that it recovered, so it is waited for.
 LOST_AFTER_SECONDS = 2 * 3600
-LONGEST_CALM_SECONDS = 4 * 3600  # That a relapse can ask for.
-_MOST_PREVIOUS = 20_000  # Resolved incidents in memory. Older ones are read from disk again.
+LOST_AFTER_INTERVALS = 4  # So that daily data survives a weekend.
 _AT_ONCE = 128  # Points or incidents, after which it may give way to writes.
 
 
@@ -57,13 +59,14 @@ class Tracker:
         settings_of: Callable[[int], Settings],
         has_ended: Callable[[int], bool],
         heard: Index,
+        last_times: Index,
         now: int,
         pacer: Pacer,
     ) -> None:
-        """The two functions and `heard` go by handle."""
+        """The two functions and the two columns go by handle."""
         self.anomalies: dict[str, Incident] = {}  # The open ones, by stream.
         self.silences: dict[str, Incident] = {}
-        self.latest, self.schedule = LatestReadings(), Schedule()
+        self.latest, self.schedule = LatestReadings(last_times), Schedule()
         self._table, self._settings_at, self._has_ended = table, settings_of, has_ended
         self.watchlist = Watchlist(heard, now)
         self._handles: dict[str, int] = {}  # Of the streams that have had trouble.
@@ -72,7 +75,6 @@ class Tracker:
         self._queries_began: dict[str, int] = {}
         self._grouper, self._paced = Grouper(self.current, pacer), pacer.paced
         self._last_id: int | None = None  # None until the open incidents are read from disk.
-        self._previous: dict[str, Incident] = {}  # Each stream's last resolved anomaly, if seen.
         self._changed: dict[int, Incident] = {}
         self._news: list[Incident] = []
 
@@ -105,17 +107,18 @@ class Tracker:
         return copy
 
     def rolled_back(self) -> None:
-        self._last_id, self._previous = None, {}
+        self._last_id = None
 
     def scored(self, db: sqlite3.Connection, batch: ScoredBatch) -> None:
         handles, offsets, now = batch.handles, batch.offsets, batch.arrived
         with self._changing(db, now):
             words, live_from = batch.rows.records.dense(), self._live_from(now)
             steady = self.watchlist.steady(handles, partial(self.are_muted, now=now))
-            last_values, owners, turns = turning_points.find(words, offsets, steady, live_from)
+            last_times = self.latest.table["time"][handles]
+            last_values, turns = turning_points.find(words, offsets, steady, last_times, live_from)
             self._hear(self.watchlist.live(handles, words, offsets, last_values, live_from), now)
-            for part in self._paced(_parts(len(turns))):
-                self._follow(db, batch, owners[part], turns[part])
+            for part in self._paced(_parts(turns.shape[1])):
+                self._follow(batch, *turns[:, part])
             self.latest.remember(handles, words, last_values)
 
     def tick(self, db: sqlite3.Connection, now: int) -> None:
@@ -135,28 +138,40 @@ class Tracker:
                 for incident in (self.anomalies.get(stream), self.silences.get(stream)):
                     if incident:
                         self._resolve(incident, "removed", removal.arrived)
-                for table in (self._handles, self._policies, self._previous):
+                for table in (self._handles, self._policies):
                     table.pop(stream, None)
             self.watchlist.forget(removal.handles)
             self.latest.forget(removal.handles)
 
-    def acknowledge(self, db: sqlite3.Connection, number: int, mark: Acknowledgement) -> None:
-        with self._changing(db, mark["at"]):
-            if (incident := self._find(db, number)) and not incident.acknowledged:
+    def acknowledge(
+        self, db: sqlite3.Connection, number: int, mark: Acknowledgement | None, now: int
+    ) -> None:
+        """None takes it back."""
+        with self._changing(db, now):
+            if (incident := self._find(db, number)) and not (mark and incident.acknowledged):
                 incident.acknowledged, self._changed[number] = mark, incident
 
-    def acknowledge_group(self, db: sqlite3.Connection, number: int, mark: Acknowledgement) -> None:
-        with self._changing(db, mark["at"]):
+    def acknowledge_group(
+        self, db: sqlite3.Connection, number: int, mark: Acknowledgement | None, now: int
+    ) -> None:
+        with self._changing(db, now):
             for incident in self._grouper.acknowledge(number, mark):
                 incident.acknowledged, self._changed[incident.id] = mark, incident
 
-    def give_feedback(self, db: sqlite3.Connection, number: int, mark: Feedback) -> None:
-        with self._changing(db, mark["at"]):
+    def give_feedback(
+        self, db: sqlite3.Connection, number: int, feedback: Feedback, mark: dict[str, Any] | None
+    ) -> None:
+        with self._changing(db, feedback["at"]):
             if incident := self._find(db, number):
-                incident.feedback, self._changed[number] = mark, incident
-                self._previous.pop(incident.stream, None)
-                if mark["expected"] and not incident.resolution:
-                    self._resolve(incident, "expected", mark["at"])
+                incident.feedback, incident.mark, self._changed[number] = feedback, mark, incident
+                if feedback["expected"] and not incident.resolution:
+                    self._resolve(incident, "expected", feedback["at"])
+
+    def take_back_feedback(self, db: sqlite3.Connection, number: int, now: int) -> None:
+        with self._changing(db, now):
+            if (incident := self._find(db, number)) and incident.feedback:
+                incident.marks_taken_back += incident.feedback["expected"]
+                incident.feedback, incident.mark, self._changed[number] = None, None, incident
 
     @contextmanager
     def _changing(self, db: sqlite3.Connection, now: int, is_tick: bool = False) -> Iterator[None]:
@@ -165,9 +180,6 @@ class Tracker:
         if self._last_id is None:
             self._load(db)
         self._changed, self._news = {}, []
-        if len(self._previous) > _MOST_PREVIOUS:
-            older = len(self._previous) - _MOST_PREVIOUS // 2
-            self._previous = dict(islice(self._previous.items(), older, None))
         yield
         if self._changed or self._news:
             self._save_changes(db, now)
@@ -228,50 +240,54 @@ class Tracker:
                 incident = self._open(Incident(0, stream, "silence", since, "silence"))
                 self._announce(incident, now)
 
-    def _follow(
-        self, db: sqlite3.Connection, batch: ScoredBatch, owners: Index, turns: Index
-    ) -> None:
-        """Row `turns[i]` belongs to the batch's stream `owners[i]`."""
-        rows, now, handles = batch.rows, batch.arrived, batch.handles[owners]
-        streams = self._names(handles)
+    def _follow(self, batch: ScoredBatch, owners: Index, turns: Index, before: Index) -> None:
+        """Row `turns[i]` is of the batch's stream `owners[i]`, and follows the time `before[i]`."""
+        rows, now = batch.rows, batch.arrived
+        streams = self._names(batch.handles[owners])
         if (moment := self.schedule.at(now)).windows:
             moment.mutes(streams)  # It remembers them, and one at a time is far slower.
-        times, is_first = rows.records["timestamp"], turns == batch.offsets[owners]
-        before = np.where(is_first, self.latest.table["time"][handles], times[turns - 1])
-        intervals = np.where(before == NO_TIME, 0, times[turns] - before).clip(0).tolist()
-        names = "status", "is_anomaly", "ongoing", "reason", "entries"
-        columns = [turns.tolist(), *(rows.records[name][turns].tolist() for name in names)]
+        names = "status", "is_anomaly", "ongoing", "flags", "entries"
+        columns = [before.tolist(), *(rows.records[name][turns].tolist() for name in names)]
         missing = int(Status.MISSING)  # An enum's member is slow to look up.
-        for stream, point, interval, row, status, alert, ongoing, reason, has_fields in self._paced(
-            zip(streams, readings.read(rows, turns), intervals, *columns, strict=True)
+        for stream, point, row, previous, status, alert, ongoing, flags, has_fields in self._paced(
+            zip(streams, readings.read(rows, turns), turns.tolist(), *columns, strict=True)
         ):
             incident, trouble = self.anomalies.get(stream), alert or ongoing
-            if has_fields and (incident or trouble):
-                peak = incident.peak if incident and not trouble else None
-                point = point.of_field(rows, row, peak.field if peak else None)
-            if incident and (calm := incident.calm_since) is not None:
-                if incident.latest and not trouble and status != missing:
-                    incident.latest = point
-                if point.time - calm >= self._patience(incident) * SECOND:
+            if incident and incident.calm_since is not None:
+                if status != missing and (alert or not (ongoing or flags & HOLDING)):
+                    incident.held, self._changed[incident.id] = False, incident
+                calm = point.time - incident.calm_since
+                if not incident.held and calm >= self._patience(incident) * SECOND:
                     self._resolve(incident, "recovered", now)
                     incident = None
-            if status == missing:
+            if status == missing or not (incident or alert or (ongoing and not flags & SUPPRESSED)):
                 continue
-            if trouble and incident is None:
-                new = Incident.at(stream, point, REASONS[reason], interval)
-                incident = self._open(new) if alert else self._resume(db, new)
-            if incident:
-                self._advance(incident, point, alert, trouble, now)
+            if has_fields:
+                peak = incident.peak if incident and not trouble else None
+                point = point.of_field(rows, row, peak.field if peak else None)
+            interval = 0 if previous == NO_TIME else max(point.time - previous, 0)
+            if incident is None:
+                reason, key = REASONS[rows.records["reason"][row]], int(rows.records["key"][row])
+                incident = self._open(Incident.at(stream, point, reason, interval, key))
+            elif previous == incident.started and interval:  # The first may have followed a gap.
+                incident.interval = min(incident.interval or interval, interval)
+            if trouble:
+                self._note_trouble(incident, point, alert, now)
+            elif incident.calm_since is None:
+                self._note_calm(incident, point, flags, now)
 
-    def _advance(
-        self, incident: Incident, point: Reading, alert: bool, trouble: bool, now: int
-    ) -> None:
+    def _note_calm(self, incident: Incident, point: Reading, flags: int, now: int) -> None:
+        self._changed[incident.id] = incident
+        incident.calm_since, incident.latest = point.time, incident.latest and point
+        if flags & ACCEPTED:
+            self._resolve(incident, "accepted", now)
+        elif self._policy(incident.stream).resolve_after is None:
+            incident.held = bool(flags & HOLDING)
+
+    def _note_trouble(self, incident: Incident, point: Reading, alert: bool, now: int) -> None:
         self._changed[incident.id] = incident
         incident.alerts, incident.latest = incident.alerts + alert, incident.latest and point
-        if not trouble:
-            incident.calm_since = point.time if incident.calm_since is None else incident.calm_since
-            return
-        incident.calm_since, deviation = None, incident.take_in(point)
+        incident.calm_since, incident.held, deviation = None, False, incident.take_in(point)
         # Trouble that began in backfill, or while muted, is told once it is seen live.
         if not incident.notified:
             if self._may_tell(incident.stream, point.time, now):
@@ -284,25 +300,6 @@ class Tracker:
             incident.worsened += 1
             self._announce(incident, point.time)
 
-    def _resume(self, db: sqlite3.Connection, new: Incident) -> Incident | None:
-        """Trouble that outlasts a mute or a gap, or that soon returns, raises no second alert."""
-        stream = new.stream
-        if not (last := self._previous.get(stream) or incidents.latest_anomaly(db, stream)):
-            return None
-        self._previous[stream] = last
-        if last.feedback and last.feedback["expected"]:
-            is_worse = new.latest and last.deviation_of(new.latest) >= WORSE * max(
-                last.deviation, 1
-            )
-            return self._open(last.continued(new)) if is_worse else None
-        if last.resolution in ("muted", "no_data"):
-            return self._open(last.continued(new))
-        if last.resolution != "recovered" or self._settings_of(stream).hold_off is not None:
-            return None
-        calm = (new.started - (last.ended or new.started)) // SECOND
-        new.least_calm = min(2 * calm, LONGEST_CALM_SECONDS)
-        return self._open(new)
-
     def _lapse(self, incident: Incident, now: int) -> Resolution | None:
         stream, handle = incident.stream, self._handle(incident.stream)
         if incident.notified and self._is_muted(stream, now):
@@ -312,10 +309,12 @@ class Tracker:
         silent = self.watchlist.silent_for(handle, now)
         if silent < self._patience(incident) * SECOND:
             return None
+        has_ended = self._has_ended(handle)
+        is_overdue = has_ended or silent >= LOST_AFTER_INTERVALS * incident.interval
         if incident.calm_since is not None:
-            return "recovered"
-        is_lost = silent >= LOST_AFTER_SECONDS * SECOND or self._has_ended(handle)
-        return "no_data" if is_lost else None
+            return "recovered" if is_overdue or not incident.held else None
+        is_lost = has_ended or silent >= LOST_AFTER_SECONDS * SECOND
+        return "no_data" if is_lost and is_overdue else None
 
     def _open(self, incident: Incident) -> Incident:
         incident.id = self._last_id = (self._last_id or 0) + 1
@@ -336,13 +335,11 @@ class Tracker:
 
     def _resolve(self, incident: Incident, resolution: Resolution, now: int) -> None:
         ended = now if incident.calm_since is None else incident.calm_since
-        if incident.latest:
+        if incident.latest and incident.calm_since is None:
             incident.latest = self.latest.newer(self._handle(incident.stream), incident.latest)
         incident.resolution, incident.ended = resolution, max(ended, incident.started)
         del self._open_of(incident.kind)[incident.stream]
         self.watchlist.note_closed(self._handle(incident.stream), incident.kind)
-        if incident.kind == "anomaly":
-            self._previous[incident.stream] = incident
         self._changed[incident.id] = incident
         self._grouper.note(incident)
         if incident.notified:
@@ -368,7 +365,7 @@ class Tracker:
         return muted
 
     def _patience(self, incident: Incident) -> int:
-        return max(self._policy(incident.stream).resolve_after, incident.least_calm)
+        return self._policy(incident.stream).resolve_after or CALM_SECONDS
 
     def _live_from(self, now: int) -> int:
         return now - self._rules.backfill_seconds * SECOND

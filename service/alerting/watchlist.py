@@ -8,6 +8,7 @@ from colonnade.kernels.jit import jit
 from colonnade.service.alerting.incidents import Incident, Kind
 from colonnade.service.alerting.turning_points import (
     IN_CALM,
+    IN_HOLD_OFF,
     IN_TROUBLE,
     NO_INCIDENT,
     STEADY,
@@ -54,16 +55,21 @@ class Watchlist:
             return
         watch = self.table[handle]
         watch["patience"], watch["told"] = patience, incident.notified
-        peak, expected = incident.peak.value if incident.peak else None, incident.expected
-        if incident.top_field or peak is None or expected is None:
-            self._steady["state"][handle] = UNSETTLED
+        peak, latest = incident.peak, incident.latest
+        if incident.held:
+            self._steady["state"][handle] = IN_HOLD_OFF
         elif incident.calm_since is not None:
-            self._steady[handle] = IN_CALM, incident.calm_since + patience * SECOND, 0, 0, 0
-        elif incident.may_worsen(incident.deviation):
+            self._steady[handle] = IN_CALM, incident.calm_since + patience * SECOND, 0, 0
+        elif (
+            incident.top_field
+            or not (peak and latest and peak.value is not None and peak.expected is not None)
+            or latest.time == incident.started  # The next point gives its interval.
+            or incident.may_worsen(incident.deviation)
+        ):
             self._steady["state"][handle] = UNSETTLED
         else:
-            low, high = expected - abs(peak - expected), expected + abs(peak - expected)
-            self._steady[handle] = IN_TROUBLE, 0, low, high, incident.highest_score
+            distance = abs(peak.value - peak.expected)
+            self._steady[handle] = IN_TROUBLE, 0, distance, incident.highest_score
 
     def note_closed(self, handles: int | slice, kind: Kind) -> None:
         self.table[kind][handles] = 0

@@ -24,6 +24,7 @@ COLUMNS = (
     "expected",
     "lower",
     "upper",
+    "ongoing",
 )
 FEW = 200  # Points and entries. For fewer, objects are quicker than Arrow's calls.
 

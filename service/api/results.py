@@ -204,14 +204,17 @@ def _columns(rows: Rows) -> dict[str, pa.Array]:
         "timestamp": _array(UTC_MICROSECONDS, times),
         "status": pa.DictionaryArray.from_arrays(statuses, _STATUS_WORDS, safe=False),
         **{name: _nullable(records[name]) for name in ("anomaly_score", "raw_score")},
-        "is_anomaly": pa.Array.from_buffers(
-            pa.bool_(), len(rows), [None, _bits(records["is_anomaly"])]
-        ),
+        "is_anomaly": _booleans(records["is_anomaly"]),
         "reason": pa.DictionaryArray.from_arrays(
             _array(pa.int8(), reasons, reasons != 0), _REASON_WORDS, safe=False
         ),
         **{name: _nullable(records[name]) for name in ("expected", "lower", "upper")},
+        "ongoing": _booleans(records["ongoing"]),
     }
+
+
+def _booleans(flags: NDArray[np.bool_]) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
 
 
 def _nullable(numbers: NDArray[np.float64]) -> pa.Array:

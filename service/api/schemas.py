@@ -52,6 +52,7 @@ class Result(BaseModel):
         description="The lowest value that is healthy. Null under algorithm 1."
     )
     upper: float | None = Field(description="The highest, likewise.")
+    ongoing: bool = Field(description="The stream is in trouble at this point.")
     contributions: dict[str, float] = Field({}, description="Each named field's share.")
 
 
@@ -70,6 +71,7 @@ class ResultColumns(BaseModel):
     expected: list[float | None]
     lower: list[float | None]
     upper: list[float | None]
+    ongoing: list[bool]
     contributions: list[dict[str, float] | None] = []
 
 

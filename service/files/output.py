@@ -44,6 +44,7 @@ class CsvWriter:
             *(_EXPLANATIONS if explain else ()),
             # Last, and giving way to an input column, so that no older column moves or is renamed.
             *(f"band.{n}" if n in self._fields else n for n in ("lower", "upper")),
+            "result.ongoing" if "ongoing" in self._fields else "ongoing",
         ]
         sink.write(f"{','.join(names)}\n".encode(errors="replace"))
 
@@ -73,9 +74,10 @@ class CsvWriter:
             pa.array(run.is_anomaly[rows]).cast(pa.string()),
             pa.array(STATUSES).take(run.status[rows]),
         ]
-        band = [_numbers(run.lower[rows]), _numbers(run.upper[rows])]
+        ongoing = pa.array(run.ongoing[rows]).cast(pa.string())
+        last = [_numbers(run.lower[rows]), _numbers(run.upper[rows]), ongoing]
         if not self._explain:
-            return columns + band
+            return columns + last
         top: Cells = ""
         if run.contributions is not None:
             index = pa.array(run.contributions[rows].argmax(axis=1), mask=run.reason[rows] == 0)
@@ -85,7 +87,7 @@ class CsvWriter:
             pa.array(REASONS).take(run.reason[rows]),
             _numbers(run.expected[rows]),
             top,
-            *band,
+            *last,
         ]
 
 

@@ -29,6 +29,7 @@ class ScoredRun(Run):
     anomaly_score: NDArray[np.float64]
     raw_score: NDArray[np.float64]
     is_anomaly: NDArray[np.bool_]
+    ongoing: NDArray[np.bool_]
     reason: NDArray[np.uint8]
     expected: NDArray[np.float64]
     lower: NDArray[np.float64]
@@ -151,6 +152,7 @@ def _scored(batch: list[Run], points: Points, scores: Scores) -> Iterator[Scored
             scores.anomaly_score[rows],
             scores.raw_score[rows],
             scores.is_anomaly[rows],
+            scores.ongoing[rows],
             scores.reason[rows],
             scores.expected[rows],
             scores.lower[rows],

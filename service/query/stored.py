@@ -82,6 +82,7 @@ def _run(stream: Stream, rows: Rows) -> ScoredRun:
         records["anomaly_score"],
         records["raw_score"],
         records["is_anomaly"],
+        records["ongoing"],
         records["reason"],
         records["expected"],
         records["lower"],

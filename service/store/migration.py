@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from colonnade.service.store import format_1
+from colonnade.service.store import format_1, format_2
 from colonnade.service.store.database import create_database
 from colonnade.service.store.errors import StoreError
 from colonnade.service.store.folder import FORMAT, HISTORY, LOG, SEGMENTS, Folder, sync_directory
@@ -34,7 +34,9 @@ class Upgrade(NamedTuple):
 
 
 # From format 2 to format 3, in order. Each runs once. A new, empty table needs no step.
-STEPS: list[Callable[[Upgrade], None]] = []
+STEPS: list[Callable[[Upgrade], None]] = [
+    lambda upgrade: format_2.tie_incidents_to_streams(upgrade.log, upgrade.history),
+]
 
 
 def migrate(folder: Folder) -> None:

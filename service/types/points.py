@@ -56,6 +56,7 @@ RHYTHM, TREND, RELATION, SHAPE = range(7, len(REASONS))
 ABOVE, BELOW = 1, 2  # The side of what was expected; both, for trouble that has no side.
 SUPPRESSED = 32  # The change is under `min_change`, or like one that was marked as expected.
 ACCEPTED = 64  # Trouble ended at this point because its level became the normal one.
+HOLDING = 128  # The point is calm, but trouble that returned now would raise no new alert.
 
 
 def text_code(text: str) -> int:

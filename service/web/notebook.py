@@ -43,6 +43,7 @@ def report_html(result: Any) -> str | None:
             result.anomaly_score,
             result.raw_score,
             result.is_anomaly,
+            result.ongoing,
             _codes(result.reason, REASONS),
             result.expected,
             result.lower,

@@ -34,6 +34,9 @@ def test_a_much_worse_turn_is_told_unless_the_incident_is_acknowledged(tmp_path,
         reply = http.post(f"/v1/incidents/{web['id']}/acknowledge", json={"by": "<b>ana</b>"})
         assert reply.json()["acknowledged"]["by"] == "<b>ana</b>"
         assert http.post(f"/v1/incidents/{web['id']}/acknowledge").json() == reply.json()
+        path = f"/v1/incidents/{incidents(http, stream=DB)[0]['id']}/acknowledge"
+        assert http.post(path).json()["acknowledged"]
+        assert http.delete(path).json()["acknowledged"] is None
         feed.go(5, {DB: 900, WEB: 900})
         feed.go(5, {DB: 400, WEB: 400})
         [db] = incidents(http, stream=DB)
@@ -70,6 +73,19 @@ def test_what_was_expected_stays_quiet_and_a_worse_one_does_not(tmp_path, hook, 
         feed.go(calm) if calm else None
         feed.go(5, {DB: 500})
         assert incidents(http, stream=DB, status="open")[0]["notified"]
+
+
+def test_a_mark_does_not_reach_a_later_stream_of_the_same_name(tmp_path):
+    with serving(tmp_path) as http:
+        feed = Feed(http, [DB])
+        feed.go(5, {DB: 50})
+        [first] = incidents(http)
+        http.delete(path_of(DB)).raise_for_status()
+        feed = Feed(http, [DB])
+        reply = http.post(f"/v1/incidents/{first['id']}/feedback", json={"expected": True})
+        assert reply.json()["code"] in ("stream_replaced", "no_such_incident")
+        feed.go(5, {DB: 50})
+        assert incidents(http, status="open")
 
 
 def test_what_cannot_be_marked_says_why(tmp_path):
@@ -146,6 +162,8 @@ def test_all_of_it_survives_a_kill_a_backup_and_a_restore(tmp_path):
         feed.go(5, {DB: 50, WEB: 50})
         feed.go(1, {DB: 50, WEB: 30})
         web, db = client.incident_groups("open")
+        assert client.acknowledge_group(db.id).acknowledged
+        assert not client.unacknowledge_group(db.id).acknowledged
         assert client.acknowledge_group(web.id, by="ana").acknowledged
         assert client.feedback(db.suspects[0].id, expected=True).resolution == "expected"
         window = client.add_maintenance(

@@ -97,7 +97,7 @@ def test_later_rules_win(load):
     route = rules.route(SERIES)
     assert route == Route('http_requests_total{job="api"}', counter=True, merge="mean")
     assert rules.policy(route.stream) == Policy(
-        {"sensitivity": "paging", "direction": "down"}, {"tier": "1"}, 600, 3600
+        {"sensitivity": "paging", "direction": "down"}, {"tier": "1"}, None, 3600
     )
 
 

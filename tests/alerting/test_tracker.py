@@ -14,18 +14,28 @@ from colonnade.service.live.ids import Ids, IdTable
 from colonnade.service.live.pacer import Pacer
 from colonnade.service.store.history import Window
 from colonnade.service.store.rows import Rows
-from colonnade.service.types.points import REASONS, Fields, Status
+from colonnade.service.types.points import (
+    ACCEPTED,
+    HOLDING,
+    NO_TIME,
+    REASONS,
+    SUPPRESSED,
+    Fields,
+    Status,
+)
 from colonnade.service.types.settings import Settings
 
 MINUTE = 60_000_000
+FLAGS = {"-": HOLDING, "=": ACCEPTED, "s": SUPPRESSED}
 
 
 class Watch:
-    def __init__(self, **rule):
+    def __init__(self, step=1, **rule):
         self.db = sqlite3.connect(":memory:")
         for statement in incidents.SCHEMA + groups.SCHEMA + outbox.SCHEMA + query_cursors.SCHEMA:
             self.db.execute(statement)
-        self.muted, self.ended, self.minute, self.hold_off = set(), set(), 0, None
+        self.muted, self.ended, self.minute, self.step = set(), set(), 0, step
+        self.last_time = NO_TIME
         self.rules = Rules(notify=[{"webhook": "http://localhost"}], rules=[rule])
         self.restart()
 
@@ -34,29 +44,35 @@ class Watch:
         self.handles = table.add(Ids.of(["cpu"]))
         now = self.minute * MINUTE
         pacer = Pacer(lambda: False)
-        self.tracker = Tracker(table, self.settings, self.has_ended, heard, now, pacer)
+        last_times = np.array([NO_TIME, self.last_time])
+        self.tracker = Tracker(table, self.settings, self.has_ended, heard, last_times, now, pacer)
         self.tracker.use(self.db, self.rules, now)
 
     def has_ended(self, handle):
         return "cpu" in self.ended
 
     def settings(self, handle):
-        return Settings(mute="cpu" in self.muted, hold_off=self.hold_off)
+        return Settings(mute="cpu" in self.muted)
 
-    def feed(self, pattern, late=0, fields=None):
-        """A point a minute: `!` alerts, `~` is still in trouble, `.` is calm, `?` is missing."""
+    def feed(self, pattern, late=0, fields=None, values=9.0, expected=2.0, scores=0.6):
+        """A point a step: `!` alerts, `~` is still in trouble, and `s` too but suppressed.
+
+        `-` is calm within the hold-off, `.` after it, and `=` accepted. `?` is missing.
+        """
         marks = np.array(list(pattern))
-        minutes = self.minute + np.arange(len(marks))
-        rows = Rows.unscored(minutes * MINUTE, np.full(len(marks), 9.0), fields)
-        rows.records["is_anomaly"], rows.records["ongoing"] = marks == "!", np.isin(marks, [*"!~"])
-        rows.records["status"][marks == "?"] = Status.MISSING
-        rows.records["reason"], rows.records["expected"] = REASONS.index("spike"), 2.0
+        times = (self.minute + self.step * np.arange(len(marks))) * MINUTE
+        rows = Rows.unscored(times, np.zeros(len(marks)) + values, fields)
+        records = rows.records
+        records["is_anomaly"], records["ongoing"] = marks == "!", np.isin(marks, [*"!~s"])
+        records["status"][marks == "?"] = Status.MISSING
+        records["flags"] = [FLAGS.get(mark, 0) for mark in pattern]
+        records["reason"], records["anomaly_score"] = REASONS.index("spike"), scores
+        records["expected"] = expected
         rows.entries["contribution"] = rows.entries["value"]
-        self.minute += len(marks)
-        now = (self.minute - 1 + late) * MINUTE
-        self.tracker.scored(
-            self.db, ScoredBatch(self.handles, np.array([0, len(marks)]), rows, now)
-        )
+        self.minute, self.last_time = self.minute + self.step * len(marks), int(times[-1])
+        now = self.last_time + late * MINUTE
+        batch = ScoredBatch(self.handles, np.array([0, len(marks)]), rows, now)
+        self.tracker.scored(self.db, batch)
 
     def live(self, pattern):
         for mark in pattern:
@@ -99,16 +115,59 @@ def test_missing_points_are_not_a_recovery():
     assert watch.told() == [(1, "open")]
 
 
+@pytest.mark.parametrize("rule", [{}, {"resolve_after": "20m"}])
 @pytest.mark.parametrize("size", [1, 7])
-def test_batching_and_restarts_change_no_incident(size):
-    pattern = "".join(np.random.default_rng(0).choice([*"!~.?"], 900, p=[0.04, 0.01, 0.85, 0.1]))
-    whole, pieces = Watch(), Watch()
-    whole.feed(pattern, late=1000)
+def test_batching_and_restarts_change_no_incident(size, rule):
+    rng = np.random.default_rng(0)
+    parts = ["!", "~", "s", "?", "-", "!~~~", "=", "-" * 12, "." * 4, "." * 12]
+    pattern = "".join(rng.choice(parts, 150))
+    numbers = rng.uniform(0, 1, (3, len(pattern))) * [[20], [3], [0.9]]
+    whole, pieces = Watch(**rule), Watch(**rule)
+    whole.feed(pattern, 1000, None, *numbers)
     for start in range(0, len(pattern), size):
-        pieces.feed(pattern[start : start + size], late=1000)
-        pieces.restart()
-    assert len(whole.recorded()) > 3
+        pieces.feed(pattern[start : start + size], 1000, None, *numbers[:, start : start + size])
+        if rng.random() < 0.2:
+            pieces.restart()
+    assert {one.resolution for one in whole.recorded()} >= {"recovered", "accepted"}
     assert pieces.recorded() == whole.recorded()
+    ended = [[one.latest for one in each.recorded() if one.ended] for each in (pieces, whole)]
+    assert ended[0] == ended[1]
+
+
+@pytest.mark.parametrize("step", [1, 60, 1440])
+def test_live_points_and_history_give_the_same_incidents_at_any_cadence(step):
+    pattern = "..!~~" + "-" * 11 + "~~" + "-" * 12 + "..!~?~=" + "." * 12 + "!" + "-" * 3 + "." * 12
+    live, history = Watch(step), Watch(step)
+    live.live(pattern)
+    history.feed(pattern)
+    for watch in (live, history):
+        spans = [(one.started, one.ended, one.resolution) for one in watch.recorded()]
+        rows = [(2, 18, "recovered"), (32, 36, "accepted"), (49, 50, "recovered")]
+        assert spans == [(a * step * MINUTE, b * step * MINUTE, how) for a, b, how in rows]
+
+
+def test_a_resolved_incident_quotes_its_own_last_value():
+    watch = Watch()
+    watch.feed("!~" + "." * 2000, values=[9, 8, 2.5, *[3] * 1998, 77])
+    (incident,) = map(watch.tracker.current, watch.recorded())
+    assert (incident.latest.time, incident.latest.value) == (incident.ended, 2.5)
+    assert incident.summary().endswith("9 where about 2 was expected; last value 2.5")
+
+
+def test_a_lasting_change_is_not_called_a_recovery():
+    watch = Watch()
+    watch.live("!~~=")
+    assert watch.told() == [(1, "open"), (1, "accepted")]
+    assert "accepted as the new normal" in watch.queued()[1].summary()
+    assert groups.read(watch.db, 1)[0].accepted == 1
+
+
+def test_a_drop_is_measured_from_where_the_stream_would_have_been():
+    watch = Watch()
+    watch.feed("!~~", values=[1, 2, 3], expected=[10, 30, 20], scores=[0.6, 0.9, 0.7])
+    (incident,) = watch.recorded()
+    assert incident.summary() == "cpu: a drop, now 3 where about 20 was expected; peak 2"
+    assert incident.severity() == "critical"
 
 
 def test_backfill_is_recorded_and_never_told():
@@ -163,26 +222,33 @@ def test_trouble_that_outlasts_a_gap_in_the_data_is_told_again():
     assert watch.queued()[2].summary() == watch.queued()[0].summary()
 
 
-@pytest.mark.parametrize("remembered", [0, 10])
 @pytest.mark.parametrize("send", [Watch.live, Watch.feed])
-def test_a_flapping_stream_is_told_of_again_and_then_stays_open(send, remembered, monkeypatch):
-    monkeypatch.setattr("colonnade.service.alerting.tracker._MOST_PREVIOUS", remembered)
+def test_flapping_is_one_page_and_a_later_alert_is_another(send):
     watch = Watch()
-    send(watch, "!" + ("." * 15 + "~~") * 5 + "." * 30)
-    watch.restart()
-    assert [(one.started // MINUTE, one.resolution) for one in watch.recorded()] == [
-        (0, "recovered"),
-        (16, None),
+    send(watch, "!" + ("-" * 15 + "~~") * 5 + "-" * 30 + "!")
+    assert [(one.started, one.ended) for one in watch.recorded()] == [
+        (0, 86 * MINUTE),
+        (116 * MINUTE, None),
     ]
-    watch.live(".")
-    assert watch.recorded()[1].ended == 86 * MINUTE
+    pages = [number for number, state in watch.told() if state == "open"]
+    assert pages == ([1, 2] if send is Watch.live else [2])  # The first is too old by then.
 
 
-def test_a_chosen_hold_off_keeps_a_relapse_quiet():
+@pytest.mark.parametrize(("after", "count"), [("5m", 3), ("1h", 1)])
+def test_resolve_after_takes_the_place_of_the_hold_off(after, count):
+    watch = Watch(resolve_after=after)
+    watch.live("!" + "-" * 15 + "~" + "." * 40 + "!")
+    assert len(watch.recorded()) == count
+
+
+def test_after_a_mark_only_what_the_detector_suppresses_is_quiet():
     watch = Watch()
-    watch.hold_off = "2h"
-    watch.live("!" + "." * 11 + "~~")
-    assert watch.told() == [(1, "open"), (1, "recovered")]
+    watch.live("!~")
+    watch.tracker.give_feedback(watch.db, 1, {"at": 0, "expected": True, "note": None}, {})
+    watch.feed("sss")
+    assert watch.told() == [(1, "open"), (1, "expected")]
+    watch.feed("s~s")
+    assert [one.started for one in watch.queued()[2:]] == [6 * MINUTE]
 
 
 def test_a_new_receiver_hears_of_what_is_open_and_only_once():

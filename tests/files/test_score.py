@@ -21,7 +21,7 @@ from colonnade.service.files.source import Source
 from support.tables import spiky
 
 TIMES, VALUES = spiky()
-RESULTS = ["anomaly_score", "raw_score", "is_anomaly", "status", "lower", "upper"]
+RESULTS = ["anomaly_score", "raw_score", "is_anomaly", "status", "lower", "upper", "ongoing"]
 
 
 def write(path, values=VALUES, header="timestamp,value"):

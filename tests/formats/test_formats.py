@@ -31,9 +31,17 @@ def cut_to(found, recorded):
     return found
 
 
+def unworded(reply):
+    """A summary is worded anew each time that it is read."""
+    for incident in (reply or {}).get("incidents", ()):
+        del incident["summary"]
+    return reply
+
+
 def assert_replies(http, exchanges):
     for exchange in exchanges:
-        assert cut_to(send(http, exchange["request"]), exchange["reply"]) == exchange["reply"]
+        recorded = unworded(exchange["reply"])
+        assert cut_to(send(http, exchange["request"]), recorded) == recorded
 
 
 def assert_continues(http, fixture):

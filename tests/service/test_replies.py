@@ -26,6 +26,7 @@ def scored(count, fields=None):
         rows.records[name][2::5] = np.nan
     rows.records["upper"][:] += 1
     rows.records["reason"][1::2], rows.records["is_anomaly"][1::3] = 2, True
+    rows.records["ongoing"][1:3] = True
     rows.entries["contribution"] = 0.25
     return rows
 
@@ -61,20 +62,20 @@ def test_history_shows_each_kind_of_value(monkeypatch, few):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_has_the_band(form):
+def test_every_form_has_the_band_and_ongoing(form):
     rows = scored(3)
     reply = decoded(form, results.encode(form, rows, None))
     if form == CSV:
         lines = csv.DictReader(io.StringIO(reply.decode()))
-        reply = [
-            {name: json.loads(row[name] or "null") for name in ("lower", "upper")} for row in lines
-        ]
+        names = "lower", "upper", "ongoing"
+        reply = [{name: json.loads(row[name] or "null") for name in names} for row in lines]
     elif form != ARROW:
         reply = (
-            json.loads(reply)["results"] if form == JSON else map(json.loads, reply.splitlines())
+            json.loads(reply)["results"] if form == JSON else [*map(json.loads, reply.splitlines())]
         )
     band = [*zip(rows.records["lower"][:2], rows.records["upper"][:2], strict=True), (None, None)]
     assert [(each["lower"], each["upper"]) for each in reply] == band
+    assert [each["ongoing"] for each in reply] == [False, True, True]
 
 
 @pytest.mark.parametrize("form", FORMS)

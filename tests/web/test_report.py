@@ -64,8 +64,8 @@ def test_it_shows_the_values_and_the_alerts_of_the_csv(page, show):
 def test_an_alert_peaks_before_calm_or_the_next_alert(cut):
     scores = np.array([0.1, 0.5, np.nan, 0.8, 0.6, 0.7, 0.2, 0.9])
     rows, zeros = np.arange(8), np.zeros(8, np.uint8)
-    columns = rows, scores[:, None], zeros, scores, scores, np.isin(rows, (1, 4)), zeros, scores
-    columns += (scores, scores)
+    columns = rows, scores[:, None], zeros, scores, scores, np.isin(rows, (1, 4)), scores >= 0.5
+    columns += (zeros, scores, scores, scores)
     chart = Chart(stream := Stream("s", 8, ("value",), (), {}, True), 100, 100)
     for part in (slice(cut), slice(cut, None)):
         chart.add(ScoredRun(stream, *(column[part] for column in columns), None))
@@ -148,7 +148,8 @@ def test_any_of_many_fields_can_be_charted(page, show):
 def test_a_gap_breaks_the_line_and_a_slower_cadence_does_not(cut):
     seconds = np.r_[0:50, 900:1000, 1010:1070:10]
     ones, zeros = np.ones(len(seconds)), np.zeros(len(seconds), np.uint8)
-    columns = seconds * 10**6, ones[:, None], zeros, ones, ones, zeros > 0, zeros, ones, ones, ones
+    columns = seconds * 10**6, ones[:, None], zeros, ones, ones, zeros > 0, zeros > 0
+    columns += (zeros, ones, ones, ones)
     chart = Chart(stream := Stream("s", len(seconds), ("value",), (), {}, True), 1000, 10_000)
     for part in (slice(cut), slice(cut, None)):
         chart.add(ScoredRun(stream, *(column[part] for column in columns), None))

@@ -8,9 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from colonnade.service.alerting import groups, incidents
 from colonnade.service.alerting.documents import GroupDocument, IncidentDocument
+from colonnade.service.alerting.incidents import Acknowledgement
 from colonnade.service.api.body import read_model
 from colonnade.service.api.deps import AlerterDep, CoreDep, TimeRange, only_parameters
 from colonnade.service.api.schemas import Order, body_of
+from colonnade.service.types import clock
 
 router = APIRouter(tags=["fleet"])
 
@@ -37,6 +39,9 @@ class Acknowledging(BaseModel):
     model_config = ConfigDict(extra="forbid")
     by: str | None = Field(None, max_length=200, description="Who is seeing to it.")
     note: Note = None
+
+    def mark(self) -> Acknowledgement:
+        return Acknowledgement(at=clock.now(), by=self.by, note=self.note)
 
 
 class Verdict(BaseModel):
@@ -84,7 +89,13 @@ async def get_incident(alerter: AlerterDep, id: Number) -> IncidentDocument:
 async def acknowledge(request: Request, alerter: AlerterDep, id: Number) -> IncidentDocument:
     """Someone is seeing to it, so a worse turn notifies no more. It still resolves by itself."""
     given = await read_model(request, Acknowledging)
-    return IncidentDocument.of(await alerter.responses.acknowledge(id, given.by, given.note))
+    return IncidentDocument.of(await alerter.responses.acknowledge(id, given.mark()))
+
+
+@router.delete("/v1/incidents/{id}/acknowledge")
+async def take_back_acknowledgement(alerter: AlerterDep, id: Number) -> IncidentDocument:
+    """Nobody is seeing to it after all, so a worse turn notifies again."""
+    return IncidentDocument.of(await alerter.responses.acknowledge(id, None))
 
 
 @router.post("/v1/incidents/{id}/feedback", openapi_extra=body_of(Verdict))
@@ -94,6 +105,12 @@ async def give_feedback(request: Request, alerter: AlerterDep, id: Number) -> In
     return IncidentDocument.of(
         await alerter.responses.give_feedback(id, given.expected, given.note)
     )
+
+
+@router.delete("/v1/incidents/{id}/feedback")
+async def take_back_feedback(alerter: AlerterDep, id: Number) -> IncidentDocument:
+    """If it was marked as expected, its like alerts again."""
+    return IncidentDocument.of(await alerter.responses.take_back_feedback(id))
 
 
 @router.get("/v1/incident-groups", dependencies=only_parameters("status", "cursor"))
@@ -129,4 +146,9 @@ async def get_group(alerter: AlerterDep, id: Number) -> GroupDocument:
 async def acknowledge_group(request: Request, alerter: AlerterDep, id: Number) -> GroupDocument:
     """Acknowledge its open incidents, and those that join it later."""
     given = await read_model(request, Acknowledging)
-    return GroupDocument.of(await alerter.responses.acknowledge_group(id, given.by, given.note))
+    return GroupDocument.of(await alerter.responses.acknowledge_group(id, given.mark()))
+
+
+@router.delete("/v1/incident-groups/{id}/acknowledge")
+async def take_back_group_acknowledgement(alerter: AlerterDep, id: Number) -> GroupDocument:
+    return GroupDocument.of(await alerter.responses.acknowledge_group(id, None))

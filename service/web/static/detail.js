@@ -100,7 +100,7 @@ class StreamDetail {
         el("td", value),
         el("td.muted", expected),
         el("td.why",
-          alert.reason !== "" && tag(alert.reason),
+          alert.reason !== "" && tag(isDrop(alert) ? "drop" : alert.reason),
           alert.field && el("strong", `${alert.field}: `),
           alert.reason && this.context.reasons[alert.reason]));
     });

@@ -101,7 +101,8 @@ class IncidentsView {
           el("p.muted",
             isOpen ? tag(group.severity, severityTone(group)) : tag("resolved", "good"),
             `Began ${moment(seconds(group.started))} · ${durationText(group)}`,
-            isOpen && group.open_incidents < group.incidents && ` · ${whole(group.open_incidents)} still open`)),
+            isOpen && group.open_incidents < group.incidents && ` · ${whole(group.open_incidents)} still open`,
+            group.accepted > 0 && ` · ${whole(group.accepted)} ended at a new normal`)),
         el("div.row.actions",
           zoom && button("", "Reset zoom", () => go({ ...rangeParts(null), ask: null })),
           isOpen && [

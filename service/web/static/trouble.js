@@ -15,6 +15,7 @@ const CAUSES = {
 };
 const ENDINGS = {
   recovered: "Recovered",
+  accepted: "Accepted as the new normal",
   no_data: "No more data",
   muted: "Muted",
   removed: "No longer watched",
@@ -24,8 +25,9 @@ const ENDINGS = {
 const severityTone = ({ severity }) => (severity === "critical" ? "bad" : "warm");
 const canBeExpected = ({ kind, status }) => kind === "anomaly" && status === "open";
 
-function causeText({ kind, reason, field, value, expected }) {
-  const cause = reason === "spike" && value != null && value < expected ? "Drop" : CAUSES[reason];
+function causeText(incident) {
+  const { kind, reason, field } = incident;
+  const cause = isDrop(incident) ? "Drop" : CAUSES[reason];
   return kind === "silence" ? "No data" : `${cause ?? "Anomaly"}${field ? ` in ${field}` : ""}`;
 }
 

@@ -11,6 +11,7 @@ const scoreText = (score) => (score == null ? "–" : score.toFixed(2));
 const seconds = (time) => Date.parse(time) / 1000;
 const isoTime = (time) => (Number.isFinite(time) ? new Date(Math.round(time * 1000)).toISOString() : null);
 const now = () => Date.now() / 1000;
+const isDrop = ({ reason, value, expected }) => reason === "spike" && value != null && value < expected;
 const magnitude = (value) => Math.floor(Math.log10(Math.abs(value)));
 
 /** The significant digits of `value` that show a change of `step`. */
