@@ -21,6 +21,7 @@ def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[s
     progresses, states = registry.progress.take(handles), registry.state.take(handles)
     others = [(registry.settings[h], registry.damaged.get(h)) for h in handles.tolist()]
     incidents, muted = alerter.open_incidents(handles).tolist(), alerter.muted(handles).tolist()
+    losses = core.store.losses()
 
     def document(place: int) -> dict[str, Any]:
         progress = dict(zip(progresses.dtype.names or (), progresses[place].item(), strict=True))
@@ -37,7 +38,7 @@ def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[s
             "warm_up": warm_up,
             "threshold": settings.threshold,
             "loaded": bool(loaded[place]),
-            "error": damage.detail if damage else None,
+            "error": damage.detail if damage else losses.describe(progress["key"]),
             "created": as_datetime(int(state["created"])),
             "last_timestamp": as_datetime(progress["last_time"]),
             "last_value": progress["last_value"],

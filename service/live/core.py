@@ -164,6 +164,13 @@ class Core:
     def active_streams(self) -> int:
         return int(self.registry.active(self.config.idle_after).sum())
 
+    def damaged(self) -> Handles:
+        """The streams that cannot be restored, or that are known to have lost points."""
+        registry, lacking = self.registry, np.empty(0, np.int64)
+        if losses := self.store.losses():
+            lacking = (stored := registry.stored())[losses.affect(registry.progress["key"][stored])]
+        return np.union1d(lacking, np.array(list(registry.damaged), np.int64))
+
     def problems(self) -> list[str]:
         """Why the service is not ready; empty when it is."""
         problems = [
@@ -233,7 +240,11 @@ class Core:
         yield "ready", "1 when /readyz succeeds.", not self.problems()
         yield "streams", "Streams, loaded or not.", len(registry)
         yield "active_streams", "Streams that count against the pool.", self.active_streams()
-        yield "damaged_streams", "Streams that cannot be restored.", len(registry.damaged)
+        yield (
+            "damaged_streams",
+            "Streams that lost their model or points.",
+            len(self.damaged()),
+        )
         yield "pool_slots", "Streams that fit at once.", self.slots()
         yield "queued_points", "Points in writes under way.", self.loop.queued_points
         yield "untracked_points", "Points that await tracking.", self.follower.waiting_points
@@ -280,9 +291,8 @@ async def _background(core: Core) -> AsyncIterator[None]:
         core.keep_running("watch_group", partial(groups.watch, each, core.restore))
         for each in groups.members
     ]
-    chores = [
-        asyncio.create_task(core.repeat(c)) for c in (*core.upkeep.chores, core.expiry.expire)
-    ]
+    every_chore = *core.upkeep.chores, core.expiry.expire, core.expiry.shed
+    chores = [asyncio.create_task(core.repeat(chore)) for chore in every_chore]
     try:
         yield
     finally:

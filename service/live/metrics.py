@@ -50,6 +50,7 @@ class LiveMetrics:
         self.alerts = self._counter("alerts", "Points that raised an alert.")
         self.snapshots = self._counter("snapshots", "Snapshots written in the background.")
         self.expired = self._counter("expired_streams", "Streams deleted for being idle.")
+        self.forgotten = self._counter("forgotten_models", "Models that left with their history.")
         self.upkeep_failures = self._counter("upkeep_failures", "Failed background work.", "task")
         responses = self._counter("responses", "HTTP responses.", "method", "route", "status")
         latency = Histogram(

@@ -185,8 +185,10 @@ class Recovery:
         return await self._placement.call(pool, install, is_long, has_claim)
 
     def _quarantine(self, handle: int, error: Exception) -> None:
+        lost = self._store.losses().describe(self._registry.key(handle))
+        cause = f"{error} ({lost})" if lost else error
         detail = (
-            f"stream {quote(self._registry.table.name(handle))} cannot be restored: {error}. PUT "
+            f"stream {quote(self._registry.table.name(handle))} cannot be restored: {cause}. PUT "
             "a sound snapshot, restore a backup, or DELETE the stream to start it afresh"
         )
         log.error("%s", detail)

@@ -10,6 +10,7 @@ from colonnade.service.live.ids import UNKNOWN, Ids, IdTable
 from colonnade.service.live.scheduler import Handles
 from colonnade.service.live.submission import MAX_ID_BYTES
 from colonnade.service.store.catalog import StoredStream
+from colonnade.service.store.columns import KEY_MASK
 from colonnade.service.store.progress import UNSTARTED
 from colonnade.service.store.rows import Index, Table, opaque
 from colonnade.service.types import clock
@@ -20,6 +21,7 @@ __all__ = ["MODELS", "NO_POOL", "UNKNOWN", "Registry"]
 
 NO_POOL = -1
 MODELS = tuple(PRESETS)
+BRIEF_POINTS = 4096  # So many take about as much room as a snapshot.
 
 STATE = np.dtype(
     [
@@ -33,6 +35,7 @@ STATE = np.dtype(
         ("slot", np.int32),
         ("model", np.uint8),  # Indexes MODELS.
         ("stored", np.bool_),  # False until the write that creates it is committed.
+        ("deleted", np.bool_),  # Until its job ends, and the handle is cleared.
         ("repeats", np.bool_),
         ("ended", np.bool_),  # Its source has said that no more points will come.
         ("provisional", np.bool_),  # Let into a full pool, and still without a spare slot.
@@ -58,6 +61,7 @@ class Registry:
         self.state: Table = np.full(1, _VACANT)
         self.damaged: dict[int, Problem] = {}
         self._last_key = last_key
+        self._spare_keys = np.empty(0, np.int64)  # Of streams that were refused, or never stored.
         handles = self.enter(Ids.of(stream.id for stream in streams))
         self.progress[handles] = progress
         self.adopt(handles, streams)
@@ -96,6 +100,11 @@ class Registry:
         """For every handle, the points that a replay would take."""
         return np.asarray(self.progress["position"] - self.state["covered"])
 
+    def brief(self) -> NDArray[np.bool_]:
+        """For every handle, whether the stream has no snapshot and too few points to earn one."""
+        has_none = (self.state["covered"] == 0) & (self.state["imported"] == 0)
+        return np.asarray(has_none & (self.progress["position"] < BRIEF_POINTS))
+
     def idle(self, after: float) -> NDArray[np.bool_]:
         """For every handle, whether the stream has ended or been quiet for `after` seconds."""
         return np.asarray((self.progress["last_arrival"] < clock.ago(after)) | self.state["ended"])
@@ -121,8 +130,13 @@ class Registry:
 
     def begin(self, handles: Handles, settings: Sequence[Settings]) -> None:
         """Start new streams, which count only once they are marked as stored."""
-        self.progress["key"][handles] = self._last_key + 1 + np.arange(len(handles))
-        self._last_key += len(handles)
+        reused = self._spare_keys[: len(handles)]
+        stop = self._last_key + 1 + len(handles) - len(reused)
+        if stop > KEY_MASK:
+            detail = f"this data folder has had {KEY_MASK:,} streams, its limit; start a new one"
+            raise Problem(409, "pool_full", detail, "stream")
+        self.progress["key"][handles] = np.append(reused, np.arange(self._last_key + 1, stop))
+        self._last_key, self._spare_keys = stop - 1, self._spare_keys[len(reused) :]
         self.state["created"][handles] = self.progress["last_arrival"][handles] = clock.now()
         self.configure(handles, settings)
 
@@ -147,7 +161,14 @@ class Registry:
         self.state["repeats"][handles] = [own.repeated_timestamps for own in settings]
         self.state["model"][handles] = [MODELS.index(own.model) for own in settings]
 
+    def mark_deleted(self, handles: Handles) -> None:
+        self.state["stored"][handles], self.state["deleted"][handles] = False, True
+
     def clear(self, handles: Handles) -> None:
+        """A deleted stream's key is never used again, since its points may still be on disk."""
+        keys = self.progress["key"][handles]
+        if len(spare := keys[(keys > 0) & ~self.state["deleted"][handles]]):
+            self._spare_keys = np.append(np.sort(spare), self._spare_keys)
         for handle in handles.tolist():
             self.settings[handle] = self._no_settings
             self.damaged.pop(handle, None)

@@ -52,7 +52,8 @@ class Snapshots:
     loop: Loop
     store: Store
     metrics: LiveMetrics
-    overdue: set[int] = field(default_factory=set)  # Keys whose backlog is older than history.
+    overdue: set[int] = field(default_factory=set)  # Keys that get one whatever their backlog.
+    saved: int = 0
     _saving: asyncio.Lock = field(default_factory=asyncio.Lock)
     _started: int = field(default_factory=lambda: clock.now())
 
@@ -90,7 +91,9 @@ class Snapshots:
         # Streams that began together should not all fall due together.
         due = due[backlog[due] >= points * (0.75 + keys[due] % 17 / 32)]
         if self.overdue:
-            due = np.union1d(due, np.flatnonzero(np.isin(keys, list(self.overdue))))
+            overdue = np.flatnonzero(np.isin(keys, list(self.overdue)) & state["stored"])
+            overdue = np.setdiff1d(overdue, list(registry.damaged))
+            due, self.overdue = np.union1d(due, overdue), set(keys[overdue].tolist())
         down = [index for index, pool in enumerate(pools) if pool.launcher.refusal]
         due = due[~np.isin(state["pool"][due], down)]
         return due[np.argsort(-backlog[due])]
@@ -156,6 +159,7 @@ class Snapshots:
                     max(clock.now(), state["saved"] + 1),
                 )
                 self.metrics.snapshots.inc()
+                self.saved += 1
         files.discard(unwanted)
 
 

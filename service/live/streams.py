@@ -329,7 +329,7 @@ class Streams:
                 observer.removed(db, ids)
 
         def applied(number: int) -> None:
-            registry.state["stored"][handles] = False
+            registry.mark_deleted(handles)
             self.follower.offer(number, Removal(ids, handles, now))
 
         await self.follower.catch_up()

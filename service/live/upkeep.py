@@ -9,9 +9,10 @@ from colonnade.service.live import heap
 from colonnade.service.live.config import DAY, Config
 from colonnade.service.live.follower import Follower
 from colonnade.service.live.registry import Registry
+from colonnade.service.live.scrubber import Scrubber
 from colonnade.service.live.snapshots import Snapshots
+from colonnade.service.store import retention
 from colonnade.service.store.columns import RECORD
-from colonnade.service.store.rows import Index
 from colonnade.service.store.store import Store
 from colonnade.service.types import clock
 from colonnade.service.types.problems import Problem
@@ -45,11 +46,12 @@ class Upkeep:
         self._follower, self._snapshots = follower, snapshots
         self._trim_period = min(60, config.history_age / 4, config.expire_after / 4)
         self._next_trim = self._soonest_trim = 0.0
-        self._freed = self._points = 0  # Deletions and points, when last looked at.
+        self._freed = self._points = self._saved = 0  # Deletions, points and snapshots, last time.
         self._undropped = self._untrimmed = False  # Since the last compaction.
         self._refilling = asyncio.Lock()
         self.compaction_seconds = 0.0
-        self.save = snapshots.save
+        self.stranded: dict[int, int] = {}  # As in the last plan of retention.
+        self.save, self.scrubber = snapshots.save, Scrubber(registry, store, snapshots)
         self.chores = (
             snapshots.snapshot,
             self.tidy,
@@ -57,6 +59,7 @@ class Upkeep:
             self.retain,
             self.probe,
             self.release_memory,
+            self.scrubber.scrub,
         )
 
     def tail_limit(self) -> int:
@@ -79,9 +82,15 @@ class Upkeep:
 
     async def retain(self) -> float:
         now, is_over = time.monotonic(), self._store.history_bytes > self._config.history_bytes
-        if now >= self._next_trim or (is_over and self._untrimmed and now >= self._soonest_trim):
+        may_free = is_over and (self._untrimmed or self._snapshots.saved > self._saved)
+        if now >= self._next_trim or (may_free and now >= self._soonest_trim):
             await self.trim()
         return TICK
+
+    def free_history(self, keys: list[int]) -> None:
+        """Take snapshots of these streams, and then trim again."""
+        self._snapshots.overdue.update(keys)
+        self._untrimmed = True
 
     async def probe(self) -> float:
         """A server that is not ready gets no writes, so it tries the disk itself."""
@@ -108,15 +117,20 @@ class Upkeep:
         config, registry, store = self._config, self._registry, self._store
         began, before = time.monotonic(), clock.ago(config.history_age)
         self._next_trim, self._untrimmed = began + self._trim_period, False
+        self._saved = self._snapshots.saved
 
-        def streams() -> tuple[Index, Index]:
+        def streams() -> retention.Streams:
             stored = registry.stored()
-            return registry.progress["key"][stored], registry.state["covered"][stored]
+            keys, positions = (registry.progress[name][stored] for name in ("key", "position"))
+            is_dormant = registry.brief() & registry.idle(config.history_age / 2)
+            covered = registry.state["covered"][stored]
+            return retention.Streams(keys, covered, positions, is_dormant[stored])
 
-        held, has_more = await store.trim(streams, before, config.history_bytes)
-        self._snapshots.overdue = held - {registry.key(handle) for handle in registry.damaged}
+        plan = await store.trim(streams, retention.Limits(before, config.history_bytes))
+        self._snapshots.overdue |= plan.held
+        self.stranded = plan.stranded
         self._soonest_trim = began + (time.monotonic() - began) / _TRIM_SHARE
-        if has_more:
+        if plan.steps:
             self._next_trim = 0.0
         await store.prune("alerts", before, MOST_ALERTS)
         await store.prune("receipts", clock.ago(RECEIPT_AGE), MOST_RECEIPTS)

@@ -89,13 +89,17 @@ def pack_runs(rows: Rows, offsets: NDArray[np.int64]) -> list[bytes]:
 
 
 def unpack_joined(blobs: Sequence[bytes]) -> Rows:
-    """The rows of all these blobs, likewise at one go."""
-    opened = [_opened(blob, 3) for blob in blobs]
+    """The rows of all these blobs, likewise at one go. The caller has found them sound."""
+    opened = [_parsed(blob, 3) for blob in blobs]
     if set(map(_tag, blobs)) != {_RECORD_TAG} or any(entries for (_, entries, _), _ in opened):
         return Rows.join(list(map(unpack_rows, blobs)))
     offsets = offsets_of(np.array([lengths[0] for lengths, _ in opened]))
     frames = b"".join(frames for _, frames in opened)
     return Rows(_columns(_inflated(frames, int(offsets[-1]) * RECORD.itemsize), offsets))
+
+
+def is_sound(blob: bytes) -> bool:
+    return len(blob) > 4 and zlib.crc32(memoryview(blob)[4:]) == int.from_bytes(blob[:4], "little")
 
 
 def _sealed(lengths: Sequence[int], frames: Iterable[bytes], tag: int) -> bytes:
@@ -108,10 +112,14 @@ def _sealed(lengths: Sequence[int], frames: Iterable[bytes], tag: int) -> bytes:
 
 
 def _opened(blob: bytes, tables: int) -> tuple[tuple[int, ...], memoryview]:
+    if not is_sound(blob):
+        raise StoreError("it fails its checksum")
+    return _parsed(blob, tables)
+
+
+def _parsed(blob: bytes, tables: int) -> tuple[tuple[int, ...], memoryview]:
     """The tables' lengths, and the frames."""
     body = memoryview(blob)[4:]
-    if not body or zlib.crc32(body) != int.from_bytes(blob[:4], "little"):
-        raise StoreError("part of the stored log fails its checksum")
     first, *rest = struct.unpack_from(f"<{tables}Q", body)
     return (first % (1 << _TAG_SHIFT), *rest), body[8 * tables :]
 

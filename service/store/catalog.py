@@ -107,7 +107,7 @@ def read_streams(db: sqlite3.Connection) -> list[StoredStream]:
         )
     found = db.execute(
         "SELECT key, id, created, settings, covered, seen_offset, imported_time, imported "
-        "FROM streams"
+        "FROM streams ORDER BY key"
     )
     return [StoredStream(*row[:3], _parse(row[3]), *row[4:]) for row in found]  # type: ignore[call-arg]
 
@@ -119,6 +119,11 @@ def last_key(db: sqlite3.Connection) -> int:
 
 def snapshot_names(db: sqlite3.Connection) -> set[str]:
     return {name for (name,) in db.execute("SELECT snapshot FROM streams") if name}
+
+
+def snapshots_of(db: sqlite3.Connection, keys: list[int]) -> dict[int, str]:
+    query = f"SELECT key, snapshot FROM streams WHERE snapshot NOT NULL AND key {_IN_KEYS}"
+    return dict(db.execute(query, (orjson.dumps(keys).decode(),)))
 
 
 def read_origins(db: sqlite3.Connection, keys: list[int]) -> list[Origin]:
@@ -182,6 +187,19 @@ def set_import(db: sqlite3.Connection, stream: StoredStream, name: str) -> list[
     )
     place = SnapshotPlace(stream.key, stream.imported, stream.covered, last_change(db))
     return set_snapshot(db, place, name)
+
+
+def forget_models(db: sqlite3.Connection, streams: Sequence[tuple[int, int, int]]) -> None:
+    """Each is a key, its position and its points scored. None may have a snapshot.
+
+    Replay then starts at that position, with a new model.
+    """
+    db.executemany(
+        "UPDATE streams SET first_settings = settings, covered = ?, seen_offset = -?, "
+        "imported = imported + 1 WHERE key = ?",
+        [(position, scored, key) for key, position, scored in streams],
+    )
+    db.executemany("DELETE FROM changes WHERE stream = ?", [each[:1] for each in streams])
 
 
 def remove(db: sqlite3.Connection, keys: Sequence[int]) -> list[str]:

@@ -1,23 +1,32 @@
 """Chooses what leaves history. A point that a replay still needs never does."""
 
-import logging
 from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from colonnade.service.store import segments
-from colonnade.service.store.blobs import unpack_joined
-from colonnade.service.store.errors import StoreError
-from colonnade.service.store.files import Files
-from colonnade.service.store.rows import Index, places_in
+from colonnade.service.store.rows import Index, Table
 from colonnade.service.store.segments import LATEST, Segment, Segments, Wanted
-
-log = logging.getLogger("colonnade")
 
 # A file that must keep some points is written anew, which has to be worth it.
 FREED_FOR_EACH_REWRITTEN = 8  # Bytes, in applying the limits.
 DELETED_SHARE = 1 / 8  # Of a file's points.
+
+
+class Streams(NamedTuple):
+    """Those that exist."""
+
+    keys: Index
+    covered: Index  # The positions of their snapshots.
+    positions: Index
+    is_dormant: NDArray[np.bool_]  # It will get no snapshot, since its points take less room.
+
+
+class Limits(NamedTuple):
+    before: int  # Segments that were written earlier are too old.
+    most_bytes: int
 
 
 @dataclass
@@ -25,56 +34,80 @@ class Plan:
     # Segments, each with the keys that stay in it. Taken in order, they leave no gap in a stream.
     steps: deque[tuple[Segment, Index]] = field(default_factory=deque)
     held: set[int] = field(default_factory=set)  # Streams whose replay needs points past the age.
+    # Streams whose replay needs points past the size, and which have had none since those. Each
+    # has the usual time between its timestamps.
+    stranded: dict[int, int] = field(default_factory=dict)
 
 
-def plan(
-    history: Segments, keys: Index, covered: Index, deleted: Index, before: int, most_bytes: int
-) -> Plan:
-    """Drop deleted streams, what was written `before`, and then the oldest down to `most_bytes`.
+def plan(history: Segments, streams: Streams, deleted: Index | None, limits: Limits) -> Plan:
+    """Drop deleted streams, what is too old, and then the oldest down to the size.
 
-    Stream `keys[i]` has a snapshot at the position `covered[i]`. Other keys have no stream.
+    `deleted` has the keys that have gone since the last plan, or is None if those are not known.
     """
-    held: set[int] = set()
-    purged: dict[Segment, Index] = {}
+    chosen = Plan()
+    purged: list[tuple[int, Segment]] = []
     trimmed: list[tuple[Segment, Index]] = []
     freed = rewritten = worthwhile = 0
-    with_deleted, order = set(history.meeting(Wanted.of(deleted))), np.argsort(keys)
-    keys, covered = np.append(keys[order], LATEST), np.append(covered[order], 0)
+    with_deleted = set(history.all if deleted is None else history.meeting(Wanted.of(deleted)))
+    order, newer_bytes = np.argsort(streams.keys), history.size
+    keys = np.append(streams.keys[order], LATEST)  # The last stands for any deleted stream.
+    covered, positions, is_dormant = (np.append(each[order], 0) for each in streams[1:])
     for segment in history.all:
-        is_due = segment.written < before or history.size - freed > most_bytes
+        is_old, is_beyond = segment.written < limits.before, newer_bytes > limits.most_bytes
+        is_due = is_old or history.size - freed > limits.most_bytes
+        newer_bytes -= segment.size
         if not (is_due or segment in with_deleted):
             continue
-        try:
-            runs = segment.runs()
-        except StoreError as error:
-            log.error("cannot trim %s: %s", segment.path, error)
-            continue
+        runs = segment.runs()
         owners, points = runs["first_key"], runs["last_position"] - runs["first_position"] + 1
         places = keys.searchsorted(owners)
         exists = keys[places] == owners
         is_needed = exists & (runs["last_position"] >= covered[places])
-        if points[~exists].sum() >= DELETED_SHARE * points.sum():
-            purged[segment] = owners[exists]
-        if segment.written < before:
-            held.update(owners[is_needed].tolist())
-        if is_due and not is_needed.all():
-            left = segment.size * int(points[is_needed].sum()) // int(points.sum())
+        is_needed &= ~_lack_points(segment, owners, covered[places])
+        if not exists.all() and points[~exists].sum() >= DELETED_SHARE * points.sum():
+            purged.append((int(points[exists].sum()), segment))
+        awaited = owners[is_needed & (is_dormant[places] == 0)]
+        if is_old:
+            chosen.held.update(awaited.tolist())
+        if is_beyond:
+            chosen.stranded |= _intervals(
+                runs[is_needed & (runs["last_position"] + 1 == positions[places])]
+            )
+        if is_due and not (is_needed.all() and len(runs)):
+            left = segment.size * int(points[is_needed].sum()) // max(int(points.sum()), 1)
             freed, rewritten = freed + segment.size - left, rewritten + left
             trimmed.append((segment, owners[is_needed]))
-            if freed >= FREED_FOR_EACH_REWRITTEN * rewritten:
+            # No snapshot will come to make this cheaper, and the others' points must not stay.
+            is_final = is_old and not len(awaited) and (exists & ~is_needed).any()
+            if is_final or freed >= FREED_FOR_EACH_REWRITTEN * rewritten:
                 worthwhile = len(trimmed)
-    chosen = dict(trimmed[:worthwhile])
+    chosen.steps += (steps := dict(trimmed[:worthwhile])).items()
     # The emptiest go first, since a full disk has little room to write in.
-    others = sorted(purged.keys() - chosen.keys(), key=lambda segment: len(purged[segment]))
-    return Plan(deque([*chosen.items(), *((each, purged[each]) for each in others)]), held)
+    purged.sort(key=lambda each: each[0])
+    chosen.steps += [(segment, streams.keys) for _, segment in purged if segment not in steps]
+    return chosen
 
 
-def thin(files: Files, segment: Segment, keys: Index) -> Segment:
-    """A copy with only these streams. If the file is damaged, it stays as it is."""
-    try:
-        rows = unpack_joined(segment.blobs(Wanted.of(keys)))
-    except StoreError as error:
-        log.error("cannot trim %s: %s", segment.path, error)
-        return segment
-    rows = rows.where(places_in(keys, rows.records["key"]) >= 0)
-    return segments.write(files, segment.id, rows, segment.written)
+def holding(history: Segments, keys: Index) -> list[Segment]:
+    """Those in which any byte may be of these streams."""
+    return [
+        segment
+        for segment in history.meeting(Wanted.of(keys))
+        if np.isin(segment.runs()["first_key"], keys).any() or segment.loss
+    ]
+
+
+def _lack_points(segment: Segment, keys: Index, covered: Index) -> NDArray[np.bool_]:
+    """Which of these streams cannot be replayed anyway, so that damage too ages out."""
+    lacking = np.zeros(len(keys), np.bool_)
+    if loss := segment.loss:
+        for lost in loss.bounds[loss.bounds["first_key"] == loss.bounds["last_key"]]:
+            first, stop = keys.searchsorted([lost["first_key"], lost["first_key"] + 1])
+            lacking[first:stop] |= lost["last_position"] >= covered[first:stop]
+    return lacking
+
+
+def _intervals(runs: Table) -> dict[int, int]:
+    spans = runs["last_timestamp"] - runs["first_timestamp"]
+    intervals = spans // np.maximum(runs["last_position"] - runs["first_position"], 1)
+    return dict(zip(runs["first_key"].tolist(), intervals.tolist(), strict=True))

@@ -46,6 +46,7 @@ from colonnade.service.store.folder import (
 )
 from colonnade.service.store.history import History
 from colonnade.service.store.journal import Journal
+from colonnade.service.store.losses import Losses
 from colonnade.service.store.migration import migrate
 from colonnade.service.store.progress import UNSTARTED, advance
 from colonnade.service.store.reserve import Reserve
@@ -88,6 +89,8 @@ class Store:
             self._opened = opened.pop_all()
         self._tidying, self._trimming = asyncio.Lock(), asyncio.Lock()
         self.deletions = 0
+        self._deleted: list[int] = []  # Since the last trim.
+        self._has_trimmed = False  # Until then, any segment may hold deleted streams.
         self.tails = deque([Tail(TAIL_ROOM)])  # All but the last are sealed, to be compacted.
         self._seals: deque[tuple[int, Table]] = deque()  # Their last batches, and the progress.
         self._receipts: dict[str, receipts.Stored] = {}  # Those that ride in batches.
@@ -123,17 +126,20 @@ class Store:
         self._last_batch = max(self._compacted, self.followed)
 
         keys = np.array([stream.key for stream in streams], np.int64)
-        self._deleted = np.setdiff1d(np.arange(1, self.last_key + 1), keys).tolist()
         # The last record takes the points of streams that have since been deleted.
         progress, unfollowed = np.full(len(keys) + 1, UNSTARTED), []
-        places = np.full(max(self.last_key, checkpoint["key"].max(initial=0)) + 1, len(keys))
-        places[keys], progress["key"][:-1] = np.arange(len(keys)), keys
-        progress[places[checkpoint["key"]]] = checkpoint
+        progress["key"][:-1] = keys
+
+        def places(wanted: Index) -> Index:
+            found = keys.searchsorted(wanted)
+            return np.where(progress["key"][found] == wanted, found, len(keys))
+
+        progress[places(checkpoint["key"])] = checkpoint
         for batch in batches.read_all(log, self._batch_files, min(self._compacted, self.followed)):
             if batch.id > self._compacted and len(rows := batch.rows):
                 self.tails[0].append(rows, batch.arrived)
                 offsets = rows.runs()
-                owners = places[rows.records["key"][offsets[:-1]]]
+                owners = places(rows.records["key"][offsets[:-1]])
                 advance(progress, owners, offsets, rows.records.words, batch.arrived)
             unfollowed += [batch] * (batch.id > self.followed)
             self._receipts |= {receipt.key: receipt for receipt in batch.receipts}
@@ -220,6 +226,9 @@ class Store:
     def history(self) -> History:
         return History(self._segments, tuple(tail.view for tail in tuple(self.tails)))
 
+    def losses(self) -> Losses:
+        return Losses(self._segments)
+
     def read_now(self, query: Statements[T]) -> T:
         """On the caller's thread, for one statement that is quicker than a change of threads."""
         return self._log.look_up(query)
@@ -267,17 +276,14 @@ class Store:
                     del self._receipts[key]
 
     async def trim(
-        self, streams: Callable[[], tuple[Index, Index]], before: int, most_bytes: int
-    ) -> tuple[set[int], bool]:
-        """Apply the limits on history. `streams` gives their keys and their snapshots' positions.
-
-        Returns the streams that need a snapshot to meet them, and whether it has more to do.
-        """
+        self, streams: Callable[[], retention.Streams], limits: retention.Limits
+    ) -> retention.Plan:
+        """Apply the limits on history for a while. Returns the plan, with the steps still to go."""
         async with self._trimming:
             async with self._tidying:  # Or a segment on its way could hold deleted streams.
                 deleted = np.array(self._deleted, np.int64)
-                limits = *streams(), deleted, before, most_bytes
-                planning = asyncio.to_thread(retention.plan, self._segments, *limits)
+                given = streams(), deleted if self._has_trimmed else None, limits
+                planning = asyncio.to_thread(retention.plan, self._segments, *given)
             plan = await planning  # It may read every segment, so compaction goes on meanwhile.
             async with self._tidying:
                 deadline = time.monotonic() + _TRIM_SECONDS
@@ -286,14 +292,14 @@ class Store:
                     await self._sweep()
             if not plan.steps:
                 del self._deleted[: len(deleted)]
-            return plan.held, bool(plan.steps)
+                self._has_trimmed = True
+            return plan
 
     async def _thin(self, old: Segment, keys: Index) -> None:
-        if not len(keys):
-            return await self._change_segments(partial(segments.remove, segment=old), [], [old])
-        new = await asyncio.to_thread(retention.thin, self._segment_files, old, keys)
-        if new is not old:
+        if len(keys) and (new := await asyncio.to_thread(old.thinned, self._segment_files, keys)):
             await self._change_segments(partial(segments.insert, segments=[new]), [new], [old])
+        else:
+            await self._change_segments(partial(segments.remove, segment=old), [], [old])
 
     async def _change_segments(
         self, write: Statements[None], new: list[Segment], old: list[Segment]

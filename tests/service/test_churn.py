@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 import pytest
 
 from colonnade import Detector
@@ -197,3 +198,70 @@ def test_a_fleet_that_stays_larger_than_the_pool_is_refused_in_the_end(tmp_path,
             assert statuses(0, 1) == [204, 204]
         assert statuses(0, 1) == statuses(0, 1) == [204, 400]
         assert eventually(lambda: metric(http, "refused_streams_total", code="pool_full")) == 12
+
+
+def test_refused_streams_use_up_no_keys(tmp_path):
+    with serving(tmp_path, max_streams=2) as http:
+        post(http, "first", *signal(5))
+        for turn in range(20):
+            refused = {"stream": [f"{turn}-{n}" for n in range(100)], "value": [1] * 100}
+            problem(http.post("/v1/points", json=refused), 409, "pool_full")
+        http.delete("/v1/streams/first")
+        post(http, "second", *signal(3))
+        assert 1 < http.app.state.core.registry.progress["key"].max() <= 101
+        assert len(history(http, "second")) == 3
+
+
+def test_nothing_is_sized_by_the_highest_key(tmp_path):
+    with serving(tmp_path) as http:
+        post(http, "old", *signal(5))
+        http.app.state.core.registry._last_key = 4_000_000_000
+        post(http, "new", *signal(5))
+    with serving(tmp_path) as http:
+        assert http.app.state.core.store.history().tails[0].heads.nbytes < 1000
+        tidy(http)
+        assert len(history(http, "old")) == len(history(http, "new")) == 5
+
+
+def come_and_go(http, skip, rounds):
+    """Pods that each live for 200 points, beside a stream that goes on. Returns their ids."""
+    pods = [f"pod-{number}" for number in range(4 * rounds)]
+    times, values = signal(200 * rounds)
+    for turn in range(rounds):
+        for pod in pods[4 * turn : 4 * turn + 4]:
+            post(http, pod, times[:200], values[:200])
+        post(http, "lasting", times[200 * turn :][:200], values[200 * turn :][:200])
+        http.portal.call(http.app.state.core.upkeep.save, ["lasting"])
+        tidy(http)
+        skip(3600)
+    return pods
+
+
+def test_the_size_limit_holds_under_short_lived_streams(tmp_path, skip):
+    limit, (times, values) = 100_000, signal(200)
+    with serving(tmp_path, history_bytes=limit) as http:
+        post(http, "daily", np.arange(5) * DAY, values[:5])
+        pods = come_and_go(http, skip, 10)
+        eventually(lambda: tidy(http) or metric(http, "history_bytes") <= limit)
+        assert len(list((tmp_path / "data/snapshots").iterdir())) == 1
+        assert metric(http, "forgotten_models_total") >= len(pods) / 2
+        assert len(history(http, pods[-1])) == 200 and len(history(http, "daily")) == 5
+    with serving(tmp_path) as http:
+        assert http.get(f"/v1/streams/{pods[0]}").json()["points_seen"] == 0
+        later = times + 10**6
+        assert scores_of(post(http, pods[0], later, values)) == detected(later, values)
+
+
+def test_at_the_age_limit_short_lived_streams_keep_their_points_as_their_model(tmp_path, skip):
+    times, values = signal(400)
+    with serving(tmp_path) as http:
+        pods = come_and_go(http, skip, 2)
+        before = metric(http, "history_bytes")
+        skip(15 * DAY)
+        tidy(http)
+        assert not http.app.state.core.upkeep._snapshots.overdue
+        assert len(list((tmp_path / "data/snapshots").iterdir())) == 1
+        assert not history(http, "lasting") and metric(http, "history_bytes") < before
+    with serving(tmp_path) as http:
+        results = post(http, pods[0], times[200:], values[200:])
+        assert scores_of(results) == detected(times, values)[200:]

@@ -6,10 +6,11 @@ from contextlib import closing
 
 import pytest
 
+from colonnade.service.live import scrubber
 from colonnade.service.store import segments
 from colonnade.service.store.errors import StoreError
-from support.fleet import post
-from support.server import serving
+from support.fleet import history, post
+from support.server import eventually, serving
 from support.streams import detected, metric, problem, scores_of, signal
 
 TIMES, VALUES = signal(400)
@@ -64,7 +65,7 @@ DAMAGE = {
         snapshot(data), lambda text: text.replace(b'"format_version":2', b'"format_version":9')
     ),
     "fails its checksum": lambda data: rewrite(next(data.glob("segments/1-*")), flipped),
-    "log is missing: 1-": lambda data: next(data.glob("segments/1-*")).unlink(),
+    "segment is missing": lambda data: next(data.glob("segments/1-*")).unlink(),
     "log is missing": lambda data: run(data / "history.db", "DELETE FROM segments WHERE id = 1"),
     "does not give the scores": lambda data: run(
         data / "log.db",
@@ -87,6 +88,57 @@ def test_a_damaged_stream_is_refused_and_the_others_go_on(data, cause, caplog):
         assert scores_of(post(http, "b", TIMES[300:], VALUES[300:])) == expected
         http.put("/v1/streams/a/snapshot", content=cure).raise_for_status()
         assert scores_of(post(http, "a", TIMES[300:], VALUES[300:])) == expected
+
+
+def in_blocks(http, monkeypatch, streams):
+    """One segment, with three blocks for each stream. Returns its path."""
+    monkeypatch.setattr(segments, "BLOCK_CELLS", 100)
+    for stream in streams:
+        post(http, stream, TIMES[:300], VALUES[:300])
+    http.portal.call(http.app.state.core.upkeep.compact)
+    (segment,) = http.app.state.core.store.history().segments.all
+    return segment.path
+
+
+def test_damaged_history_is_skipped_counted_and_named_until_it_ages_out(tmp_path, monkeypatch):
+    with serving(tmp_path) as http:
+        core, path = http.app.state.core, in_blocks(http, monkeypatch, "abc")
+        http.portal.call(core.upkeep.save, list("abc"))
+        rewrite(path, flipped)
+        post(http, "b", TIMES[150:151], VALUES[150:151])  # It resends a point of that block.
+        sound, all_b = scores_of(history(http, "b")), detected(TIMES, VALUES)
+        assert sound[:100] + sound[-100:] == all_b[:100] + all_b[200:300]
+        assert len(history(http, "a")) == len(history(http, "c")) == 300
+        assert metric(http, "damaged_streams") == 1
+        errors = [one["error"] for one in http.get("/v1/streams").json()["streams"]]
+        assert errors[::2] == [None, None] and f"{path.name} fails its checksum" in errors[1]
+        http.delete("/v1/streams/a")
+        http.portal.call(core.upkeep.trim)
+        eventually(lambda: not path.exists())
+    with serving(tmp_path) as http:  # The file has been written anew, and the loss is still known.
+        core = http.app.state.core
+        assert "missing from its history" in http.get("/v1/streams/b").json()["error"]
+        assert scores_of(post(http, "b", TIMES[300:], VALUES[300:])) == all_b[300:]
+        object.__setattr__(core.config, "history_age", 0)
+        http.portal.call(core.upkeep.trim)
+        assert metric(http, "damaged_streams") == 0
+
+
+def test_damage_that_nobody_reads_is_found_and_loaded_models_are_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(scrubber, "_PAUSE", 0.01)
+    monkeypatch.setattr("colonnade.service.live.snapshots._PAUSE", 0.01)
+    with serving(tmp_path) as http:
+        core, path = http.app.state.core, in_blocks(http, monkeypatch, "abc")
+        http.portal.call(core.upkeep.save, ["a"])
+        rewrite(path, flipped)
+        rewrite(snapshot(tmp_path / "data"), flipped)
+        core.upkeep.scrubber._next_pass = 0
+        eventually(lambda: metric(http, "snapshots_total") == 3)
+        assert metric(http, "damaged_streams") == 1
+    with serving(tmp_path) as http:
+        for stream in "abc":
+            results = post(http, stream, TIMES[300:], VALUES[300:])
+            assert scores_of(results) == detected(TIMES, VALUES)[300:]
 
 
 def test_a_snapshot_that_a_crash_left_unfinished_is_ignored(data):
