@@ -32,6 +32,7 @@ from colonnade.service.api.routes import (
 )
 from colonnade.service.api.shortcut import Shortcut
 from colonnade.service.api.timing import Timing
+from colonnade.service.inputs.otlp_resources import open_resources
 from colonnade.service.inputs.prometheus.queries import open_queries
 from colonnade.service.inputs.prometheus.remote_write import open_remote_write
 from colonnade.service.live.config import Config
@@ -73,6 +74,7 @@ def create_app(options: Options) -> FastAPI:
             state.core = core = await enter(open_core(options))
             state.alerter = await enter(open_alerter(core, first_rules, options.rules))
             state.remote_write = await enter(open_remote_write(core, state.alerter))
+            state.resources = await enter(open_resources(core))
             state.queries = await enter(open_queries(core, state.alerter, state.remote_write))
             if options.demo:
                 await enter(feed_demo(core))

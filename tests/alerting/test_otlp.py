@@ -12,7 +12,8 @@ from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMet
 from opentelemetry.sdk.resources import Resource
 
 from colonnade.service.inputs import otlp
-from support.fleet import history, rules_file, stream_ids
+from support.fleet import history, rules_file, scraped, stream_ids
+from support.remote_write import nested
 from support.server import Server, serving
 
 JSON = {"Content-Type": "application/json"}
@@ -93,16 +94,97 @@ def test_json_meets_the_rules_and_what_is_not_scored_is_a_partial_success(tmp_pa
 
 def test_a_bad_request_gets_otlps_own_error(tmp_path):
     protobuf = {"Content-Type": otlp.PROTOBUF}
-    with serving(tmp_path) as http:
+    with serving(tmp_path, max_body_bytes=20 << 20) as http:
         reply = http.post("/v1/metrics", content=b"\xff\xff", headers=protobuf)
         assert (reply.status_code, reply.headers["Content-Type"]) == (400, otlp.PROTOBUF)
         assert "not OTLP metrics" in Status.FromString(reply.content).message
         for body in (b"\xff", b"[", b"[" * 100_000, b"3", json.dumps({"resourceMetrics": 1})):
             reply = http.post("/v1/metrics", content=body, headers=JSON)
             assert reply.status_code == 400 and "not OTLP metrics" in reply.json()["message"]
-        large = gzip.compress(bytes(otlp.MAX_BODY_BYTES + 1))
+        large = gzip.compress(bytes((20 << 20) + 1))
         zipped = protobuf | {"Content-Encoding": "gzip"}
         assert http.post("/v1/metrics", content=large, headers=zipped).status_code == 413
         assert http.post("/v1/metrics", content=b"a,b").status_code == 415
         assert http.post("/v1/metrics", headers=protobuf).content == b""
+        hollow = nested(1, nested(2, b"\x12\x00" * (9 << 20)))
+        reply = http.post("/v1/metrics", content=hollow, headers=protobuf)
+        assert reply.status_code == 413 and b"values" in reply.content
         assert stream_ids(http) == []
+        wordy = request({"name": "a", "description": "x" * (9 << 20), "gauge": gauge(0, 1)})
+        assert http.post("/v1/metrics", json=wordy).json() == {} and len(stream_ids(http)) == 1
+
+
+def listed(attributes):
+    return [{"key": key, "value": {"stringValue": text}} for key, text in attributes.items()]
+
+
+def gauge(second, value, **attributes):
+    return {"dataPoints": [point(second, value, attributes=listed(attributes))]}
+
+
+def resource(attributes, name, points, scope=""):
+    scopes = [{"scope": {"name": scope}, "metrics": [{"name": name, "gauge": points}]}]
+    return {"resource": {"attributes": listed(attributes)}, "scopeMetrics": scopes}
+
+
+def send(http, *resources):
+    reply = http.post("/v1/metrics", json={"resourceMetrics": resources}).raise_for_status()
+    return reply.json().get("partialSuccess", {})
+
+
+def stored(http, name):
+    streams = [stream for stream in stream_ids(http) if stream.startswith(name)]
+    return {s.removeprefix(name): [point["value"] for point in history(http, s)] for s in streams}
+
+
+def test_resources_stay_apart_and_keep_their_ids_across_a_restart(tmp_path):
+    def deployment(name, second, value, metric="ready"):
+        attributes = {"k8s.deployment.name": name, "k8s.deployment.uid": f"u-{name}"}
+        return resource(attributes, metric, gauge(second, value))
+
+    def tenant(name, second, value):
+        return resource({"service.name": "s", "tenant": name}, "jobs", gauge(second, value))
+
+    with serving(tmp_path) as http:
+        reply = send(http, *(deployment(name, 0, value) for value, name in enumerate("abc")))
+        assert "'k8s.deployment.name' is now a label" in reply["errorMessage"]
+        assert "rejectedDataPoints" not in reply
+        assert not send(http, deployment("a", 0, 1, "apart"))
+        assert send(http, deployment("b", 5, 2, "apart"))
+        # Until the first comes back, the second might be its successor.
+        assert not send(http, tenant("x", 0, 1)) and not send(http, tenant("y", 5, 2))
+        assert "'tenant'" in send(http, tenant("x", 10, 1))["errorMessage"]
+        assert scraped(http, "colonnade_otlp_collisions_total")[0].value == 3
+    with serving(tmp_path) as http:
+        for value, name in enumerate("cba", 3):
+            assert not send(http, deployment(name, 20, value))
+        assert not send(http, deployment("b", 20, 2, "apart"), tenant("y", 20, 2))
+        assert not send(http, deployment("a", 20, 1, "apart"), tenant("x", 20, 1))
+        a, b, c = (f'{{k8s_deployment_name="{name}"}}' for name in "abc")
+        assert stored(http, "ready") == {a: [0, 5], b: [1, 4], c: [2, 3]}
+        assert stored(http, "apart") == {"": [1, 1], b: [2, 2]}
+        assert stored(http, "jobs") == {'{job="s"}': [1, 2, 1, 1], '{job="s",tenant="y"}': [2]}
+
+
+def test_only_series_that_collide_get_more_labels(tmp_path):
+    own = {"service.name": "s", "host.name": "h"}
+    labels = 'instance="h",job="s"'
+    with serving(tmp_path) as http:
+        for restart in range(3):
+            changing = {"process.pid": str(restart), "service.version": f"1.{restart}"}
+            assert not send(http, resource(own | changing, "restarted", gauge(10 * restart, 1)))
+        assert stored(http, "restarted") == {f"{{{labels}}}": [1, 1, 1]}
+
+        queues = [resource(own | {"cloud.region": q}, "depth", gauge(0, 1, q=q)) for q in "ab"]
+        assert not send(http, *queues)
+        assert set(stored(http, "depth")) == {f'{{{labels},q="{q}"}}' for q in "ab"}
+
+        assert not send(http, *(resource(own, "runs", gauge(0, 1, job=job)) for job in "abs"))
+        exported = {f'{{exported_job="{job}",{labels}}}' for job in "ab"}
+        assert set(stored(http, "runs")) == {f"{{{labels}}}", *exported}
+
+        assert send(http, *(resource({}, "calls", gauge(0, 1), scope) for scope in "ab"))
+        assert set(stored(http, "calls")) == {f'{{otel_scope_name="{s}"}}' for s in "ab"}
+
+        reply = send(http, *(resource(own, "twins", gauge(0, value)) for value in (1, 1, 2)))
+        assert reply["rejectedDataPoints"] == "1" and "service.instance.id" in reply["errorMessage"]

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from colonnade.kernels import jit
-from colonnade.service.inputs.prometheus import wire
+from colonnade.service.inputs.prometheus import protobuf, wire
 from colonnade.service.inputs.prometheus.labelled import STALE_MARKER, labels_in
 from colonnade.service.inputs.prometheus.wire import (
     MalformedBodyError,
@@ -84,12 +84,14 @@ def checked():
     """The module compiled again, so that an index out of bounds raises IndexError."""
     checking = numba.njit(boundscheck=True, error_model="numpy")
     with patch.multiple(jit, jit=checking, inline=checking):
-        return SimpleNamespace(**runpy.run_path(wire.__file__))
+        fields = runpy.run_path(protobuf.__file__)
+        with patch.multiple(protobuf, **{n: fields[n] for n in ("read_field", "read_varint")}):
+            return SimpleNamespace(**runpy.run_path(wire.__file__))
 
 
 def test_bounds_checks_reach_the_innermost_read(checked):
     with pytest.raises(IndexError):
-        checked._varint(np.full(2, 0x80, np.uint8), 0, 3)
+        checked._field(np.full(2, 0x80, np.uint8), 0, 3)
 
 
 @settings(seeded, max_examples=500)

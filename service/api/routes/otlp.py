@@ -1,7 +1,7 @@
 """What OpenTelemetry's exporters and its Collector write to."""
 
+import asyncio
 from collections import Counter
-from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
@@ -15,6 +15,7 @@ from colonnade.service.types.problems import RETRYABLE, Problem
 
 router = APIRouter(tags=["fleet"])
 
+_COLLISIONS_NAMED = 3
 _FORMS = otlp.PROTOBUF, otlp.JSON
 _CONTENT: dict[str, object] = {form: {} for form in _FORMS}
 _PROBLEM: dict[str, object] = {"application/problem+json": {}}  # For a request in neither form.
@@ -35,12 +36,13 @@ async def export_metrics(request: Request, core: CoreDep, alerter: AlerterDep) -
     if form not in _FORMS:
         raise Problem(415, "unsupported_type", f"send {' or '.join(_FORMS)}", "Content-Type")
     outcomes: Counter[str] = Counter()
+    state = request.app.state
     try:
         body = await read_body(request)
         export = otlp.Export(body, form, alerter.rules.resource_labels, core.config.max_points)
-        faults = await request.app.state.remote_write.ingest(
-            partial(export.read, claim_of(request).reserve), outcomes
-        )
+        samples = await asyncio.to_thread(export.read, claim_of(request).reserve, state.resources)
+        await state.resources.save()
+        faults = await state.remote_write.ingest(lambda: samples, outcomes)
     except Problem as problem:
         # 503 is the status on which every exporter tries again.
         status = 503 if problem.status in RETRYABLE else problem.status
@@ -50,5 +52,6 @@ async def export_metrics(request: Request, core: CoreDep, alerter: AlerterDep) -
     )
     causes = [f"{count:,} points: {why}" for why, count in left_out.items()]
     causes += [describe(faults)] if faults else []
+    causes += export.collisions[:_COLLISIONS_NAMED]
     rejected = outcomes["dropped"] + outcomes["refused"]
     return Response(otlp.response(form, rejected, causes), media_type=form)

@@ -13,17 +13,23 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.jit import inline, jit
 from colonnade.service.inputs.prometheus.labelled import END_OF_KEY, END_OF_TEXT, LabelledSamples
+from colonnade.service.inputs.prometheus.protobuf import (
+    BYTES,
+    FIXED64,
+    INVALID,
+    VARINT,
+    Bytes,
+    read_field,
+)
 from colonnade.service.live.ids import Ids
 
-_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
-_SERIES = _LABEL = _NAME = 1 << 3 | _BYTES
-_SAMPLE = _TEXT = 2 << 3 | _BYTES
-_HISTOGRAM = 4 << 3 | _BYTES
-_VALUE = 1 << 3 | _FIXED64
-_TIME = 2 << 3 | _VARINT
-_INVALID = 0xFD  # Never part of UTF-8, nor a separator.
+_SERIES = _LABEL = _NAME = 1 << 3 | BYTES
+_SAMPLE = _TEXT = 2 << 3 | BYTES
+_HISTOGRAM = 4 << 3 | BYTES
+_VALUE = 1 << 3 | FIXED64
+_TIME = 2 << 3 | VARINT
+_NOT_UTF8 = 0xFD  # Never part of UTF-8, nor a separator.
 
-Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 
 
@@ -80,33 +86,11 @@ def _decompress(body: bytes, max_bytes: int) -> Bytes:
 
 
 @inline
-def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    number = 0
-    for index in range(min(10, end - at)):
-        byte = int(data[at + index])
-        number |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return number, at + index + 1
-    raise MalformedBodyError
-
-
-@inline
 def _field(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
-    """The tag, the content (a number, or where its bytes start) and where the field ends."""
-    tag, at = _varint(data, at, end)
-    kind = tag & 7
-    if tag < 8:
+    field = read_field(data, at, end)
+    if field[0] == INVALID:
         raise MalformedBodyError
-    if kind == _VARINT:
-        number, at = _varint(data, at, end)
-        return tag, number, at
-    if kind == _BYTES:
-        size, at = _varint(data, at, end)
-    else:
-        size = 8 if kind == _FIXED64 else 4 if kind == _FIXED32 else -1
-    if not 0 <= size <= end - at:
-        raise MalformedBodyError
-    return tag, at, at + size
+    return field
 
 
 @inline
@@ -122,7 +106,7 @@ def _copy_label(data: Bytes, at: int, end: int, text: Bytes, used: int) -> int:
         # Unsigned indices need no check for a negative, so the loop is vectorised.
         for index in range(np.uint64(stop - start)):
             # A stray separator becomes another byte that is not UTF-8, and is refused later.
-            text[np.uint64(used) + index] = min(data[np.uint64(start) + index], np.uint8(_INVALID))
+            text[np.uint64(used) + index] = min(data[np.uint64(start) + index], np.uint8(_NOT_UTF8))
         used += stop - start
         text[used] = END_OF_TEXT
         used += 1
