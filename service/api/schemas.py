@@ -82,6 +82,7 @@ class StoredResult(Result):
 class ScorePage(BaseModel):
     results: list[StoredResult]
     next_cursor: str | None
+    error: str | None = Field(None, description="Only if damage has left points out of the range.")
 
 
 class Anomaly(StoredResult):
@@ -101,7 +102,7 @@ class Stream(BaseModel):
     warm_up: float = Field(description="Progress towards the first alert, 0 to 1.")
     threshold: float = Field(description="The `anomaly_score` that triggers an alert.")
     loaded: bool
-    error: str | None = Field(description="Why the stream cannot be restored.")
+    error: str | None = Field(description="Why it cannot be restored, or what history it lost.")
     created: datetime
     last_timestamp: datetime | None
     last_value: float | None

@@ -64,7 +64,10 @@ class _Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class History:
-    """The log at one moment. Its files stay for as long as it does. Its reads block."""
+    """The log at one moment. Its files stay for as long as it does. Its reads block.
+
+    They leave out the points of damaged blocks, which `Losses` then names.
+    """
 
     segments: Segments
     tails: tuple[TailView, ...]
@@ -126,7 +129,7 @@ class History:
         while first < len(pieces):
             read = [piece.read() for piece in pieces[first : first + count]]
             parts = [part for part in read if isinstance(part, Rows)]
-            if blobs := [part for part in read if isinstance(part, bytes)]:
+            if blobs := [part for part in read if isinstance(part, bytes) and part]:
                 rows = unpack_joined(blobs)
                 times, positions = rows.records["timestamp"], rows.records["position"]
                 parts.append(
@@ -216,7 +219,7 @@ class History:
 
 
 def _read_block(segment: Segment, block: int) -> bytes:
-    return segment.read([block])[0]
+    return segment.read_blocks([block])[0]
 
 
 def _nearest(keys: Index, times: Index, reach: Reach, own_keys: Index, own_times: Index) -> Index:

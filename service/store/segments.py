@@ -112,11 +112,10 @@ class Segment:
         if is_worth_it and (runs := self._stored_runs()) is not None:
             owners = np.unique(runs["first_key"][wanted.meeting(runs)])
             blocks = np.intersect1d(blocks, Wanted.of(owners).meeting(self.blocks))
-        return list(filter(None, self._read_blocks(blocks.tolist())))
+        return list(filter(None, self.read_blocks(blocks.tolist())))
 
     def read_all(self) -> list[bytes]:
-        """Every block, with no bytes for a damaged one."""
-        return self._read_blocks(range(len(self.blocks)))
+        return self.read_blocks(range(len(self.blocks)))
 
     def check_size(self) -> None:
         """Finds all but changed bytes, and reads nothing of a file that is whole."""
@@ -131,7 +130,7 @@ class Segment:
         leaving = Wanted.of(np.unique(runs["first_key"][~stays])).meeting(self.blocks)
         staying = Wanted.of(np.unique(keys if stored is None else runs["first_key"][stays]))
         kept = staying.meeting(self.blocks).tolist()
-        for block, blob in zip(kept, self._read_blocks(kept), strict=True):
+        for block, blob in zip(kept, self.read_blocks(kept), strict=True):
             own = self.blocks[block : block + 1]
             if blob and block in leaving:
                 rows = unpack_rows(blob)
@@ -151,7 +150,8 @@ class Segment:
         (blob,) = self._read([len(self.blocks)])
         return unpack(blob, [BOUNDS])[0] if blob else None
 
-    def _read_blocks(self, blocks: Sequence[int]) -> list[bytes]:
+    def read_blocks(self, blocks: Sequence[int]) -> list[bytes]:
+        """With no bytes for a damaged one."""
         blobs = self._read(blocks)
         if self._unsound or not all(blobs):
             # A block that failed before is sound again if the file has been put back.
@@ -201,10 +201,9 @@ class Segments:
     def meeting(self, wanted: Wanted) -> list[Segment]:
         return [self.all[place] for place in wanted.meeting(self.bounds).tolist()]
 
-    def blobs(self, wanted: Wanted, newest_first: bool = False) -> Iterator[bytes]:
-        step = -1 if newest_first else 1
-        for segment in self.meeting(wanted)[::step]:
-            yield from segment.blobs(wanted)[::step]
+    def blobs(self, wanted: Wanted) -> Iterator[bytes]:
+        for segment in self.meeting(wanted):
+            yield from segment.blobs(wanted)
 
 
 def cuts(entries: Index, cells: int) -> NDArray[np.int64]:

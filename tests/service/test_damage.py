@@ -112,6 +112,8 @@ def test_damaged_history_is_skipped_counted_and_named_until_it_ages_out(tmp_path
         assert metric(http, "damaged_streams") == 1
         errors = [one["error"] for one in http.get("/v1/streams").json()["streams"]]
         assert errors[::2] == [None, None] and f"{path.name} fails its checksum" in errors[1]
+        assert http.get("/v1/streams/b/scores").json()["error"] == errors[1]
+        assert "error" not in http.get("/v1/streams/b/scores", params={"end": TIMES[99]}).json()
         http.delete("/v1/streams/a")
         http.portal.call(core.upkeep.trim)
         eventually(lambda: not path.exists())

@@ -13,6 +13,7 @@ from colonnade.service.api.deps import CoreDep, StreamId, TimeRange, only_parame
 from colonnade.service.api.results import listing, objects, respond
 from colonnade.service.live.ids import Ids
 from colonnade.service.store import alerts
+from colonnade.service.store.losses import Losses
 
 router = APIRouter(prefix="/v1", tags=["history"])
 
@@ -56,7 +57,11 @@ async def read_scores(
                 ending["next_cursor"] = place
                 return
 
-    return await asyncio.to_thread(respond, listing("results", texts(), lambda: ending))
+    def finish() -> dict[str, str | None]:
+        lost = Losses(history.segments).describe(key, window.start, window.end)
+        return ending | {"error": lost} if lost else ending
+
+    return await asyncio.to_thread(respond, listing("results", texts(), finish))
 
 
 @router.get(
