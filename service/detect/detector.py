@@ -15,12 +15,14 @@ from colonnade.kernels.devices import choose_device, open_engine
 from colonnade.kernels.presets import PRESETS
 from colonnade.kernels.shape import ModelShape
 from colonnade.service.atomic import write_atomically
-from colonnade.service.detect.inputs import read_timestamps, read_values
+from colonnade.service.detect.frames import pandas_index
+from colonnade.service.detect.inputs import read_points
 from colonnade.service.detect.learned.encoder import LearnedEncoder
 from colonnade.service.detect.model_slots import NoRoom
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.detect.results import Forecast, Result
 from colonnade.service.detect.snapshot import Snapshot, SnapshotError
+from colonnade.service.detect.time_order import time_order
 from colonnade.service.types.points import REASONS, STATUSES, Fields, Kind, Points, Scores, Status
 from colonnade.service.types.settings import Settings, SettingsError, describe
 
@@ -73,25 +75,18 @@ class Detector:
         return f"<Detector: {', '.join(parts)}>"
 
     def score(self, values: Any, timestamps: Any = None) -> Result:
-        """Score points in the order given; call again to continue.
+        """Score points in order of time, and answer in the order given; call again to continue.
 
         `values` is 1-D, 2-D as points × fields, a data frame, a dict of columns or a list of
-        dicts. `timestamps` are epoch seconds, `datetime64` or datetimes; by default, a pandas
-        object's own index of times.
+        dicts. `timestamps` are epoch seconds, `datetime64`, datetimes or a column's name; by
+        default, a pandas index of times or the one column that holds times.
         """
-        plain, fields = read_values(values, self._column_names())
-        index = getattr(values, "index", None)
-        if timestamps is None and getattr(getattr(index, "dtype", None), "kind", "") == "M":
-            timestamps = index
-        times = read_timestamps(timestamps, len(plain))
+        chosen = self._column_names(), self.settings.categories
+        times, plain, fields = read_points(values, timestamps, *chosen)
         points = Points(np.zeros(1, np.int32), np.array([0, len(plain)]), times, plain, fields)
         with self._lock:
             columns = self._unnamed_columns(len(plain), fields)
-            try:
-                scores = self._pool.score(points)
-            except NoRoom as shortage:
-                self._add_models(shortage.lacking)
-                scores = self._pool.score(points)
+            scores = self._score_in_time_order(points)
             self._columns = columns
         return Result(
             scores.anomaly_score,
@@ -107,9 +102,27 @@ class Detector:
             _numbers(fields) if fields else plain.copy(),
             times,
             self.settings,
-            index if hasattr(index, "dtype") else None,
+            pandas_index(values),
             scores.ongoing,
         )
+
+    def _score_in_time_order(self, points: Points) -> Scores:
+        if (order := time_order(points.timestamps)) is None:
+            return self._score(points)
+        fields, entries = points.fields.take(order) if points.fields else (None, order[:0])
+        times, values = points.timestamps[order], points.values[order]
+        scores = Scores.missing(points)
+        scores.put(
+            order, entries, self._score(Points(points.slots, points.offsets, times, values, fields))
+        )
+        return scores
+
+    def _score(self, points: Points) -> Scores:
+        try:
+            return self._pool.score(points)
+        except NoRoom as shortage:
+            self._add_models(shortage.lacking)
+            return self._pool.score(points)
 
     def _add_models(self, count: int) -> None:
         """New fields need models of their own, so the stream moves to a larger engine."""

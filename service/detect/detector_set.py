@@ -18,10 +18,12 @@ from colonnade.kernels.shape import ModelShape
 from colonnade.service.atomic import replacing
 from colonnade.service.detect.bundle import read_bundle, write_bundle
 from colonnade.service.detect.detector import read_settings, without_numpy_scalars
-from colonnade.service.detect.inputs import read_table, read_table_times
+from colonnade.service.detect.frames import pandas_index
+from colonnade.service.detect.inputs import read_table
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.detect.results import Forecast, Result, ScoredPoint
 from colonnade.service.detect.snapshot import Snapshot
+from colonnade.service.detect.time_order import as_given, column_orders
 from colonnade.service.types.points import NO_TIME, REASONS, STATUSES, Scores
 from colonnade.service.types.settings import Settings, SettingsError
 
@@ -123,22 +125,25 @@ class DetectorSet:
         return f"<DetectorSet: {'closed' if self._is_closed else state}>"
 
     def score(self, table: Any, timestamps: Any = None) -> SetResult:
-        """Score each column's points in order; call again to continue.
+        """Score each column's points in order of time; call again to continue.
 
         `table` is points × streams: an array, a data frame or a dict of columns. `timestamps` has
-        a time for each row, or for each element; by default, a frame's own index of times.
+        a time for each row or for each element, or names a column; by default, a pandas index of
+        times or the one column that holds times.
         """
-        labels, values = read_table(table)
-        index = table.index if hasattr(getattr(table, "index", None), "dtype") else None
-        if timestamps is None and index is not None and index.dtype.kind == "M":
-            timestamps = index
-        times = read_table_times(timestamps, values.shape)
+        labels, times, values = read_table(table, timestamps)
         streams = tuple(range(values.shape[1]) if labels is None else labels)
+        order = column_orders(times)
         with self._locked():
             slots = self._admit(list(map(str, streams)), labels is not None)
             assert self._pool
-            scores = self._pool.score_table(slots, times, values)
-            return SetResult(streams, scores, (values, times, self.settings, index))
+            if order is None:
+                scores = self._pool.score_table(slots, times, values)
+            else:
+                ordered = (np.take_along_axis(array, order, axis=0) for array in (times, values))
+                columns = vars(self._pool.score_table(slots, *ordered)).items()
+                scores = Scores(**{n: as_given(c, order) for n, c in columns if c is not None})
+            return SetResult(streams, scores, (values, times, self.settings, pandas_index(table)))
 
     def forecast(self, steps: int, stream: Any) -> Forecast:
         with self._locked():

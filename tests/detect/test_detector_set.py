@@ -102,7 +102,7 @@ def test_bad_input_is_refused_and_changes_nothing():
         (VALUES, TIMES[:3], "400 values"),
         (VALUES, np.zeros((400, 2)), "timestamps has"),
         (FRAME.assign(a="up"), None, "'a' must be numbers"),
-        (FRAME.reset_index(), None, "holds times"),
+        (FRAME.reset_index(), TIMES + 1, "holds times"),
         ({"a": [1], "b": [1, 2]}, None, "equal length"),
     ):
         with pytest.raises(ValueError, match=cause):
