@@ -1,0 +1,1 @@
+"""Scores long tables, in one process or on Ray, and evaluates results."""
