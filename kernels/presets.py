@@ -22,4 +22,15 @@ PRESETS: dict[str, ModelShape] = {
         pooler_learning=True,
     ),
     "wide": ModelShape(columns=262_144, cells_per_column=32),
+    "small": ModelShape(
+        columns=512,
+        segments_per_column=4,
+        synapses_per_segment=16,
+        group_columns=32,
+        active_per_group=1,
+        potential_percent=8,
+        activation_threshold=4,
+        matching_threshold=3,
+        growth_target=7,
+    ),
 }
