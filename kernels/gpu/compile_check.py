@@ -24,8 +24,8 @@ _EVERY_MODE = ModelShape(inhibition="threshold", boost_percent=50, predicted_dec
 def builds(architecture: int) -> Iterator[Build]:
     default, target = PRESETS["default"], (f"-arch=sm_{architecture}",)
     cases = {
-        "compact": (PRESETS["compact"], Topology(), LaunchOptions()),
-        "compact by blocks": (PRESETS["compact"], Topology(3), LaunchOptions(team="block")),
+        "small": (PRESETS["small"], Topology(), LaunchOptions()),
+        "small by blocks": (PRESETS["small"], Topology(3), LaunchOptions(team="block")),
         "default": (default, Topology(), LaunchOptions(team="block")),
         "default on 8 shards": (default, Topology(8), LaunchOptions()),
         "threshold": (_EVERY_MODE, Topology(), LaunchOptions()),

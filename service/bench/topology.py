@@ -28,7 +28,7 @@ from colonnade.service.workers.cards import Cards, find_cards
 
 T = TypeVar("T")
 
-_MODELS = ("compact", "default")  # They take different kernels.
+_MODELS = ("small", "default")  # They take different kernels.
 _MOST_SHARDS = 8
 _COMPARED = 4  # Streams that the CPU runs too, and whose learned state is compared.
 _GPU_STREAMS, _GPU_STEPS = 4096, 1000

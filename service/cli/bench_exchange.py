@@ -14,12 +14,13 @@ from colonnade.service.cli.errors import note, user_errors
 
 class Case(StrEnum):
     MANY = "many"
+    SMALL = "small"
     COMPACT = "compact"
     LONE = "lone"
     WIDE = "wide"
 
 
-_STREAMS = {Case.MANY: 4096, Case.COMPACT: 16_384}
+_STREAMS = {Case.MANY: 4096, Case.SMALL: 16_384, Case.COMPACT: 16_384}
 
 
 @user_errors(ExchangeError, TransportError)
@@ -28,7 +29,7 @@ def exchange(
     only: Annotated[
         list[Case] | None,
         typer.Option(
-            help="Many default streams, many compact ones, a lone default one, or a lone wide "
+            help="Many default, small or compact streams, a lone default one, or a lone wide "
             "one; repeatable.",
             show_default="everything",
         ),
@@ -38,7 +39,7 @@ def exchange(
     ] = 2,
     streams: Annotated[
         int | None,
-        typer.Option(min=1, help="How many are many.", show_default="4,096, or 16,384 compact"),
+        typer.Option(min=1, help="How many are many.", show_default="4,096, or 16,384 smaller"),
     ] = None,
     steps: Annotated[int, typer.Option(min=1, max=4032, help="For each stream.")] = 4032,
     device: Annotated[
@@ -61,7 +62,7 @@ def exchange(
     gpus = count_gpus(device)
     cards, inputs_for, loads = deal_ranks(shards, gpus), cache(partial(nab_inputs, data)), {}
     for case in only or Case:
-        shape = PRESETS[case if case in (Case.WIDE, Case.COMPACT) else "default"]
+        shape = PRESETS[case if case in PRESETS else "default"]
         Shard(0, shards).groups(shape)
         inputs = inputs_for(shape)[:, :steps]
         batch = repeated_batch(inputs, (streams or _STREAMS[case]) if case in _STREAMS else 1)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from colonnade.kernels.cpu import compact, steps
+from colonnade.kernels.cpu import pipelined, steps
 from colonnade.kernels.devices import open_engine
 from colonnade.kernels.presets import PRESETS
 from support.models import assert_same_state, batch_of, pack, wandering_patterns
@@ -11,7 +11,7 @@ from support.models import assert_same_state, batch_of, pack, wandering_patterns
 LENGTHS = [0, 1, 0, 0, 1, 1, 2, 3, 300, 1, 0, 200, 2, 0]
 
 
-@pytest.mark.parametrize("preset", ["compact", "default"])
+@pytest.mark.parametrize("preset", ["small", "compact", "default"])
 def test_streams_of_any_length_get_the_same_bits(preset, monkeypatch):
     def outcome():
         engine, scores = open_engine(shape, "cpu", len(LENGTHS)), []
@@ -26,7 +26,8 @@ def test_streams_of_any_length_get_the_same_bits(preset, monkeypatch):
     shape = PRESETS[preset]
     inputs = pack(wandering_patterns(shape, 320, 1), shape)
     scores, states = outcome()
-    monkeypatch.setattr(compact, "RULES", None)
+    monkeypatch.setattr(pipelined, "SMALL_RULES", None)
+    monkeypatch.setattr(pipelined, "COMPACT_RULES", None)
     monkeypatch.setattr(steps, "DEFAULT_RULES", None)
     general_scores, general_states = outcome()
     assert scores.tolist() == general_scores.tolist() and len(set(scores)) > 5

@@ -65,4 +65,4 @@ def test_a_shard_that_learns_something_else_is_a_problem(monkeypatch):
     monkeypatch.setattr(topology, "find_cards", lambda _: Cards("there is none"))
     *_, last = topology.examine_topology()
     assert last.verdict == "problem"
-    assert last.text == "compact models in 2 shards and in one learn different permanences"
+    assert last.text == "small models in 2 shards and in one learn different permanences"

@@ -52,8 +52,8 @@ def test_more_streams_than_warps(monkeypatch, name):
 
 @pytest.mark.parametrize(
     ("team", "name"),
-    [("warp", name) for name in ("compact", "narrow-groups", "default", "dense")]
-    + [("block", name) for name in ("compact", "boosted-groups-of-32")],
+    [("warp", name) for name in ("small", "narrow-groups", "default", "dense")]
+    + [("block", name) for name in ("small", "boosted-groups-of-32")],
 )
 def test_a_run_short_enough_for_a_sanitizer(monkeypatch, team, name):
     monkeypatch.setenv("COLONNADE_TEAM", team)
@@ -61,7 +61,9 @@ def test_a_run_short_enough_for_a_sanitizer(monkeypatch, team, name):
     assert_gpu_equals_cpu((SHAPES | WARP_SHAPES)[name], streams=5, longest=15)
 
 
-@pytest.mark.parametrize(("preset", "streams"), [("compact", 9000), ("default", 7000)])
+@pytest.mark.parametrize(
+    ("preset", "streams"), [("small", 18_000), ("compact", 9000), ("default", 7000)]
+)
 def test_a_card_full_of_warps(preset, streams):
     gpu = assert_gpu_equals_cpu(PRESETS[preset], streams, longest=40)
     assert plan_grid(gpu.launcher.limits, streams).variant.abreast

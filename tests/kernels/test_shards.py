@@ -6,6 +6,7 @@ import pytest
 
 from colonnade.comm.errors import ExchangeError
 from colonnade.kernels.devices import open_engine
+from colonnade.kernels.sharded import ShardedEngine
 from colonnade.kernels.state import ModelState
 from support.models import (
     SHAPES,
@@ -22,7 +23,8 @@ from support.ranks import run_ranks
 
 MODES = [SHAPES[name] for name in ("odd", "global", "learning-pooler", "threshold")]
 NARROW = [SHAPES[name] for name in SHAPES if "groups-of" in name or name == "narrow-groups"]
-COMPACT, DEFAULT, WIDE = SHAPES["compact"], SHAPES["default"], list(WIDE_SHAPES.values())
+SMALL, COMPACT, DEFAULT = SHAPES["small"], SHAPES["compact"], SHAPES["default"]
+WIDE = list(WIDE_SHAPES.values())
 
 
 def exercise_shards(link, device, cases):
@@ -43,8 +45,15 @@ def assert_shards_equal_whole(ranks, transport, layout, cases):
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_cpu_processes(ranks):
-    shapes = (COMPACT, DEFAULT, *MODES, *NARROW)
+    shapes = (SMALL, COMPACT, DEFAULT, *MODES, *NARROW)
     assert_shards_equal_whole(ranks, "cpu", "processes", [(shape, 3, 30) for shape in shapes])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_small_model_splits_into_single_groups(device):
+    sharded = ShardedEngine(SMALL, device, 3, 16)
+    assert_same_outcome([exercise(sharded, 3, 8)], exercise(open_engine(SMALL, "cpu", 3), 3, 8))
+    sharded.close()
 
 
 @pytest.mark.gpu
@@ -52,6 +61,7 @@ def test_cpu_processes(ranks):
 def test_lsa_threads(ranks):
     """A few streams take blocks, and many take warps."""
     cases = [(DEFAULT, 3, 200), (DEFAULT, 2200, 16), (COMPACT, 3, 200), (COMPACT, 4500, 16)]
+    cases += [(SMALL, 3, 200), (SMALL, 4500, 16)]
     assert_shards_equal_whole(ranks, "lsa", "threads", cases)
 
 
@@ -73,7 +83,7 @@ def test_each_mode_over_lsa(shape):
 
 @pytest.mark.gpu
 def test_lsa_processes():
-    cases = [(DEFAULT, 5, 40), (COMPACT, 5, 20), (COMPACT, 900, 12), (WIDE[0], 2, 12)]
+    cases = [(DEFAULT, 5, 40), (SMALL, 5, 20), (SMALL, 900, 12), (WIDE[0], 2, 12)]
     assert_shards_equal_whole(2, "lsa", "processes", cases)
 
 
@@ -81,10 +91,10 @@ def test_lsa_processes():
 @pytest.mark.parametrize(
     ("transport", "ranks", "cases"),
     [
-        ("gin", 2, [(DEFAULT, 200, 40), (COMPACT, 200, 20)]),
+        ("gin", 2, [(DEFAULT, 200, 40), (SMALL, 200, 20)]),
         ("gin", 2, [(MODES[2], 9, 20)]),
         ("gin", 2, [(WIDE[0], 2, 20)]),
-        ("mixed", 4, [(DEFAULT, 9, 40), (COMPACT, 9, 20)]),
+        ("mixed", 4, [(DEFAULT, 9, 40), (SMALL, 9, 20)]),
     ],
     ids=["default", "global", "wide", "mixed"],
 )
@@ -131,8 +141,8 @@ def run_without_rank_one(link, shape):
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("shape", "team"),
-    [(DEFAULT, "block"), (COMPACT, "warp"), (MODES[1], "auto"), (WIDE[0], "auto")],
-    ids=["default", "compact", "global", "wide"],
+    [(DEFAULT, "block"), (SMALL, "warp"), (MODES[1], "auto"), (WIDE[0], "auto")],
+    ids=["default", "small", "global", "wide"],
 )
 def test_the_kernel_returns_and_names_a_frozen_rank(monkeypatch, shape, team):
     monkeypatch.setenv("COLONNADE_TEAM", team)

@@ -28,6 +28,7 @@ def quick_shape(**changes):
 
 SHAPES = {
     "default": ModelShape(),
+    "small": PRESETS["small"],
     "compact": PRESETS["compact"],
     "evicting": quick_shape(),
     "one-cell": quick_shape(cells_per_column=1, segments_per_column=1),
@@ -107,7 +108,15 @@ SHAPES = {
 # Those that a warp can step. In the last, so many segments match that its queue fills.
 WARP_SHAPES = {
     name: SHAPES[name]
-    for name in ("compact", "default", "evicting", "odd", "narrow-groups", "full-short-segments")
+    for name in (
+        "small",
+        "compact",
+        "default",
+        "evicting",
+        "odd",
+        "narrow-groups",
+        "full-short-segments",
+    )
 } | {
     "dense": quick_shape(
         columns=256,

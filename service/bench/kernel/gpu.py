@@ -33,8 +33,8 @@ from colonnade.service.bench.memory import random_read_ceiling
 from colonnade.service.bench.modes import MODES
 from colonnade.service.types.points import Points
 
-COMPACT = PRESETS["compact"]
-MANY_STREAMS = {"compact": 16_384, "default": 4096}
+SMALL = PRESETS["small"]
+MANY_STREAMS = {"small": 16_384, "default": 4096}
 LIVE_STREAMS, MODE_STREAMS = 100_000, 1024
 SCALING_STREAMS = (1, 4, 16, 64, 256, 1024, 4096, 16_384)
 AGED_POINTS = 50_000
@@ -74,7 +74,7 @@ class GpuBench:
 
     def live(self) -> Iterator[Figure]:
         """One step a launch, once the models have seen half of their file."""
-        inputs = self._encoded(COMPACT)
+        inputs = self._encoded(SMALL)
         half = inputs.shape[1] // 2
         with self._engine(LIVE_STREAMS) as engine:
             streams, kernel, wall = engine.capacity, [], []
@@ -93,7 +93,7 @@ class GpuBench:
 
     def aged(self) -> Iterator[Figure]:
         """Each model takes one file after another, which fills its columns."""
-        steps = self._encoded(COMPACT).shape[1]
+        steps = self._encoded(SMALL).shape[1]
         rounds = -(-AGED_POINTS // steps)
         for name, wanted in MANY_STREAMS.items():
             with self._engine(wanted, PRESETS[name]) as engine:
@@ -131,7 +131,7 @@ class GpuBench:
 
     @contextmanager
     def _engine(
-        self, streams: int, shape: ModelShape = COMPACT, options: LaunchOptions | None = None
+        self, streams: int, shape: ModelShape = SMALL, options: LaunchOptions | None = None
     ) -> Iterator[GpuEngine]:
         stream_bytes = model_bytes(shape, "cuda") + 2 * self._encoded(shape)[0].nbytes
         room = max((free_bytes("cuda") - _SPARE_BYTES) // stream_bytes, 1)

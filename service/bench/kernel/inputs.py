@@ -1,18 +1,17 @@
 """The benchmarks' load: the first 4,032 points of each NAB file that is so long."""
 
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.kernels.engine import Activity, Batch, Engine
-from colonnade.kernels.presets import PRESETS
+from colonnade.kernels.engine import Batch
+from colonnade.kernels.jit import jit
 from colonnade.kernels.shape import ModelShape
 from colonnade.service.bench.accuracy.corpora import read_nab
-from colonnade.service.detect.pool import StreamPool
+from colonnade.service.detect.htm.encoder import ENCODER, encode_hour, encode_number
+from colonnade.service.detect.records import Record
 from colonnade.service.types.points import Points
-from colonnade.service.types.settings import Settings
 
 STEPS = 4032
 
@@ -33,14 +32,24 @@ def nab_inputs(data_dir: Path, shape: ModelShape) -> NDArray[np.uint32]:
 
 
 def encode(points: Points, shape: ModelShape) -> NDArray[np.uint32]:
-    """By the algorithm that the shape came with: the newest for `compact`, and else the first."""
-    settings = Settings() if shape == PRESETS["compact"] else Settings.parse({"algorithm": 1})
-    recorder = _Recorder(shape, len(points.slots))
-    pool = StreamPool(cast(Engine, recorder))
-    for slot in range(pool.capacity):
-        pool.open(slot, settings)
-    pool.score(points)
-    return np.concatenate(recorder.inputs).reshape(pool.capacity, -1, shape.input_words)
+    """Each value with its hour, as a detector at its defaults gives them to its model."""
+    streams = len(points.slots)
+    values, seconds = points.values.reshape(streams, -1), points.timestamps / 1e6
+    inputs = np.zeros((*values.shape, shape.input_words), np.uint32)
+    _encode(np.zeros(streams, ENCODER), values, seconds.reshape(values.shape), inputs)
+    return inputs
+
+
+@jit
+def _encode(
+    encoders: Record,
+    values: NDArray[np.float64],
+    seconds: NDArray[np.float64],
+    inputs: NDArray[np.uint32],
+) -> None:
+    for stream, step in np.ndindex(values.shape):
+        encode_number(encoders[stream], 0, values[stream, step], True, inputs[stream, step])
+        encode_hour(seconds[stream, step], inputs[stream, step])
 
 
 def repeated_batch(inputs: NDArray[np.uint32], streams: int) -> Batch:
@@ -51,18 +60,3 @@ def repeated_batch(inputs: NDArray[np.uint32], streams: int) -> Batch:
 
 def even_streams(streams: int, steps: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     return np.arange(streams, dtype=np.int32), np.arange(streams + 1, dtype=np.int64) * steps
-
-
-class _Recorder:
-    """Stands where an engine would, and keeps what it is given."""
-
-    def __init__(self, shape: ModelShape, capacity: int) -> None:
-        self.shape, self.capacity = shape, capacity
-        self.inputs: list[NDArray[np.uint32]] = []
-
-    def clear(self, slot: int, seed: int) -> None:
-        pass
-
-    def run(self, batch: Batch) -> Activity:
-        self.inputs.append(batch.inputs)
-        return Activity(np.zeros(len(batch.inputs)))

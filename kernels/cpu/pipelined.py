@@ -1,8 +1,10 @@
-"""The compiled loop for whole `compact` models, with their rules as constants.
+"""The compiled loop for whole `small` and `compact` models, with their rules as constants.
 
 A live stream takes one step at a time, so its model is out of the cache. This pooler does not
 depend on the model, so it runs two rows ahead, and what those rows will read is fetched meanwhile.
 """
+
+from typing import Any
 
 from colonnade.kernels.cpu import lanes
 from colonnade.kernels.cpu.chunks import permanences_of, sources_of, stamp_of
@@ -28,7 +30,8 @@ from colonnade.kernels.presets import PRESETS
 from colonnade.kernels.runs import Runs, take_run
 from colonnade.kernels.shape import Shard
 
-RULES = rules_of(PRESETS["compact"], Shard())
+SMALL_RULES = rules_of(PRESETS["small"], Shard())
+COMPACT_RULES = rules_of(PRESETS["compact"], Shard())
 _SLOT = LANES - 1  # Where a pooled row has its model's slot, after its columns.
 
 
@@ -51,15 +54,16 @@ def _prefetch_chunks(rules: Rules, model: Model, columns: U32, third: int) -> No
     for place in range(count * third // 3, count * (third + 1) // 3):
         held, first = model.counts[columns[place]], model.chunks[columns[place]]
         first = first if held else model.header[SEGMENTS_TAKEN]
-        for index in (0, 2, 4, 6):
+        for index in range(0, rules.segments_per_column, 2):
             lanes.prefetch(sources_of(rules, model, first + least(index, held)), 0)
         lanes.prefetch(permanences_of(rules, model, first), 0)
         lanes.prefetch(permanences_of(rules, model, first + least(2, held)), 0)
         lanes.prefetch(stamp_of(rules, model, first), 0)
 
 
-@entry
-def run_streams(
+@inner
+def _run_streams(
+    rules: Rules,
     cell_id: int,
     models: Array,
     connections: Array,
@@ -74,8 +78,7 @@ def run_streams(
     active_cells: Array,
 ) -> None:
     """As `steps.run_streams`, for whole steps."""
-    rules, scratch = RULES, open_scratch(workspace, 0, cell_id)
-    bounds = into(offsets, 0)
+    scratch, bounds = open_scratch(workspace, 0, cell_id), into(offsets, 0)
     begin, end = take_run(runs)
     while begin < end:
         stream, first, stop = begin, bounds[begin], bounds[end]
@@ -109,3 +112,13 @@ def run_streams(
             if has_next:
                 _prefetch_chunks(rules, following, near, 2)
         begin, end = take_run(runs)
+
+
+@entry
+def run_small(*arguments: Any) -> None:
+    _run_streams(SMALL_RULES, *arguments)
+
+
+@entry
+def run_compact(*arguments: Any) -> None:
+    _run_streams(COMPACT_RULES, *arguments)
