@@ -316,8 +316,8 @@ class Client:
         found = self.request("GET", "/v1/suspects", params=query).json()["suspects"]
         return [_typed(Suspect, each) for each in found]
 
-    def maintenance(self) -> list[MaintenanceWindow]:
-        found = self.request("GET", "/v1/maintenance").json()["windows"]
+    def maintenance(self, past: bool = False) -> list[MaintenanceWindow]:
+        found = self.request("GET", "/v1/maintenance", params=_query(past=past)).json()["windows"]
         return [_typed(MaintenanceWindow, each) for each in found]
 
     def add_maintenance(self, **window: Any) -> MaintenanceWindow:

@@ -154,18 +154,6 @@ class Alerter:
         if len(rows) == len(handles):
             self.tracker.latest.remember(handles, rows.records.dense(), np.arange(len(rows)))
 
-    async def keep_windows(self) -> None:
-        for tick in count():
-            try:
-                await self.maintenance.pause_and_resume()
-                if tick % TICKS_A_TIDYING == 0:
-                    await self.maintenance.prune()
-            except Problem:
-                pass  # The disk is full, or a group is restarting. The next tick tries again.
-            except Exception:
-                log.exception("cannot pause or resume learning")
-            await asyncio.sleep(TICK_SECONDS)
-
     async def keep_time(self) -> None:
         follower = self._core.follower
         for tick in count():
@@ -192,20 +180,20 @@ class Alerter:
         if expired := await self._core.follower.commit(prune):
             self._metrics.notifications.labels("expired").inc(expired)
             log.error("gave up on %d notifications that could not be delivered for a day", expired)
+        await self.maintenance.prune()
 
 
 @asynccontextmanager
 async def open_alerter(core: Core, rules: Rules, file: Path | None) -> AsyncIterator[Alerter]:
     alerter = Alerter(core, rules, file)
     await core.journal.commit(alerter.configurer.recover)
-    await core.journal.commit(alerter.maintenance.recover)
+    await alerter.maintenance.recover()
     await core.follower.commit(alerter.recover)
     await asyncio.to_thread(alerter.recall_latest)
     await alerter.adopt(rules)
     chores = [
         core.keep_running("track_incidents", partial(core.follower.run, alerter.tracker)),
         core.keep_running("keep_time", alerter.keep_time),
-        core.keep_running("keep_windows", alerter.keep_windows),
         core.keep_running("reload_on_hangup", alerter.reload_on_hangup),
     ]
     try:

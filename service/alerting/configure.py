@@ -133,17 +133,15 @@ class Configurer:
         if rules.rules == self._applied.rules:
             return {}
         registry = self._core.registry
-        streams = dict(
-            zip(
-                registry.table.ids(stored := registry.stored()),
-                map(registry.settings.__getitem__, stored.tolist()),
-                strict=True,
-            )
-        )
+        ids, applied = registry.table.ids(stored := registry.stored()), self._applied
+        settings = [*map(registry.settings.__getitem__, stored.tolist())]
         complete = self._completer()
 
-        def changes_of(stream: str, given: dict[str, Any]) -> dict[str, Any]:
-            earlier, present = self._applied.policy(stream).settings, streams[stream]
+        def changes_of(mask: int, earlier_mask: int, present: Settings) -> dict[str, Any]:
+            given, earlier = (
+                rules.policy_of(mask).settings,
+                applied.policy_of(earlier_mask).settings,
+            )
             named, before = given.keys() - earlier.keys(), vars(complete(earlier))
             return {
                 name: value
@@ -152,12 +150,15 @@ class Configurer:
             }
 
         def compare() -> Changes:
-            chosen = list(zip(rules.rules, selections(rules.rules, list(streams)), strict=True))
-            found = {}
-            for at, stream in enumerate(streams):
-                given = {n: v for rule, row in chosen if row[at] for n, v in rule.settings.items()}
-                found[stream] = changes_of(stream, given)
-            return {stream: changes for stream, changes in found.items() if changes}
+            streams, found = ids.tolist(), Changes()
+            known: dict[tuple[int, int, int], dict[str, Any]] = {}  # A fleet has few kinds.
+            masks = selections(rules, streams), applied.index.masks(streams)
+            for stream, mask, earlier, present in zip(streams, *masks, settings, strict=True):
+                if (kind := (mask, earlier, id(present))) not in known:
+                    known[kind] = changes_of(mask, earlier, present)
+                if known[kind]:
+                    found[stream] = known[kind]
+            return found
 
         return await asyncio.to_thread(compare)
 

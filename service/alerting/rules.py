@@ -1,9 +1,9 @@
 """The rules file: which series are watched, with what settings, and who hears of incidents."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -22,14 +22,8 @@ from colonnade.service.alerting.sections import (
     Section,
     named,
 )
-from colonnade.service.types.labels import (
-    NAME,
-    Labels,
-    Selector,
-    fits,
-    labels_of,
-    stream_id,
-)
+from colonnade.service.types.labels import NAME, Labels, Selector, labels_of, stream_id
+from colonnade.service.types.scopes import Scope, ScopeIndex, members
 from colonnade.service.types.settings import Settings, duration_seconds
 
 COUNTER_SUFFIXES = ("_total", "_count", "_sum", "_bucket")
@@ -61,6 +55,10 @@ class Rule(Section):
     def selector(self) -> Selector:
         return Selector(()) if self.match is None else Selector.parse(self.match)
 
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.selector, self.stream)
+
     @field_validator("match", mode="before")
     @classmethod
     def _check_match(cls, text: object) -> object:
@@ -90,9 +88,6 @@ class Rule(Section):
                 "move what concerns the stream to a rule that matches its remaining labels"
             )
         return self
-
-    def selects(self, stream: str, labels: Labels) -> bool:
-        return (self.stream is None or fits(stream, self.stream)) and self.selector.matches(labels)
 
 
 @dataclass(frozen=True)
@@ -161,6 +156,15 @@ class Rules(Section):
         return frozenset(query.name for query in self.queries)
 
     @cached_property
+    def index(self) -> ScopeIndex:
+        return ScopeIndex([rule.scope for rule in self.rules])
+
+    @cached_property
+    def policy_of(self) -> Callable[[int], Policy]:
+        """By a mask from `index`. Streams that the same rules select share one policy."""
+        return lru_cache(4096)(partial(_policy, self.rules))
+
+    @cached_property
     def backfill_seconds(self) -> int:
         return duration_seconds(self.backfill_age)
 
@@ -196,7 +200,7 @@ class Rules(Section):
     def route(self, labels: Labels, counter: bool | None = None) -> Route | None:
         """None for a series that is dropped. `counter` is its source's word, if it gave one."""
         name, series = labels.get(NAME, ""), stream_id(labels)
-        rules = [rule for rule in self.rules if rule.selects(series, labels)]
+        rules = [self.rules[place] for place in members(*self.index.masks([series], [labels]))]
         # A query was asked for by name, so a broad `keep: false` is not meant for it.
         is_kept = name in self.query_names or _last(rule.keep for rule in rules) is not False
         if name.startswith(OWN_PREFIX) or not is_kept:
@@ -211,17 +215,20 @@ class Rules(Section):
         return Route(stream_id(kept), counter, _last(rule.merge for rule in rules) or "mean")
 
     def policy(self, stream: str) -> Policy:
-        labels = labels_of(stream) if any(rule.match for rule in self.rules) else {}
-        rules = [rule for rule in self.rules if rule.selects(stream, labels)]
-        resolve_after = _last(rule.resolve_after for rule in rules)
-        silence_after = _last(rule.silence_after for rule in rules)
-        return Policy(
-            {name: value for rule in rules for name, value in rule.settings.items()},
-            {name: value for rule in rules for name, value in rule.labels.items()},
-            duration_seconds(resolve_after) if resolve_after else None,
-            duration_seconds(silence_after) if silence_after else None,
-            _last(rule.group_by for rule in rules),
-        )
+        return self.policy_of(*self.index.masks([stream]))
+
+
+def _policy(every: Sequence[Rule], mask: int) -> Policy:
+    rules = [every[place] for place in members(mask)]
+    resolve_after = _last(rule.resolve_after for rule in rules)
+    silence_after = _last(rule.silence_after for rule in rules)
+    return Policy(
+        {name: value for rule in rules for name, value in rule.settings.items()},
+        {name: value for rule in rules for name, value in rule.labels.items()},
+        duration_seconds(resolve_after) if resolve_after else None,
+        duration_seconds(silence_after) if silence_after else None,
+        _last(rule.group_by for rule in rules),
+    )
 
 
 def _read(path: Path) -> object:

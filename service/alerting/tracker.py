@@ -244,7 +244,7 @@ class Tracker:
         """Row `turns[i]` is of the batch's stream `owners[i]`, and follows the time `before[i]`."""
         rows, now = batch.rows, batch.arrived
         streams = self._names(batch.handles[owners])
-        if (moment := self.schedule.at(now)).windows:
+        if (moment := self.schedule.at(now)).mask:
             moment.mutes(streams)  # It remembers them, and one at a time is far slower.
         names = "status", "is_anomaly", "ongoing", "flags", "entries"
         columns = [before.tolist(), *(rows.records[name][turns].tolist() for name in names)]
@@ -360,7 +360,7 @@ class Tracker:
 
     def are_muted(self, handles: Index, now: int) -> Table:
         muted = np.array([self._settings_at(h).mute for h in handles.tolist()], np.bool_)
-        if (moment := self.schedule.at(now)).windows:
+        if (moment := self.schedule.at(now)).mask:
             muted |= np.array(moment.mutes(self._table.ids(handles).tolist()), np.bool_)
         return muted
 
@@ -372,7 +372,8 @@ class Tracker:
 
     def _watch_silence(self, handles: Index) -> None:
         if self._watches_silence and len(handles):
-            policies = map(self._rules.policy, self._table.ids(handles))
+            masks = self._rules.index.masks(self._table.ids(handles).tolist())
+            policies = map(self._rules.policy_of, masks)
             waits = [own.silence_after or 0 for own in policies]
             self.watchlist.table["silence_after"][handles] = waits
 

@@ -8,52 +8,48 @@ import json
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
-from colonnade.service.alerting.rules import Rule, RulesError
-from colonnade.service.types.labels import labels_of
+from colonnade.service.alerting.rules import Rule, Rules, RulesError
+from colonnade.service.types.scopes import ScopeIndex, by_python
 
-# The processor time that each rule may take.
-_SECONDS, _SECONDS_A_STREAM = 1.0, 1e-4
+# The processor time that each regular expression may take.
+_SECONDS, _SECONDS_A_VALUE = 1.0, 1e-4
 
 
-def selections(rules: Sequence[Rule], streams: Sequence[str]) -> list[bytes]:
-    """For each rule, a byte for each stream: 1 if it is selected."""
-    if not (streams and any("~" in (rule.match or "") for rule in rules)):
-        return list(_select(rules, streams))
-    request = json.dumps(
-        [[rule.model_dump(include={"match", "stream"}) for rule in rules], streams]
-    )
-    command = [sys.executable, "-P", "-m", __name__]
+def selections(rules: Rules, streams: Sequence[str]) -> list[int]:
+    """For each stream, the mask of the rules that select it."""
+    if not (streams and any("~" in (rule.match or "") for rule in rules.rules)):
+        return rules.index.masks(streams)
+    given = [
+        rule.model_dump(include={"match", "stream"}, exclude_none=True) for rule in rules.rules
+    ]
+    command, request = [sys.executable, "-P", "-m", __name__], json.dumps([given, streams])
     done = subprocess.run(command, input=request.encode(), stdout=subprocess.PIPE, check=False)
-    rows = done.stdout.splitlines()
     if done.returncode == -signal.SIGVTALRM:
+        pattern = json.loads(done.stdout.splitlines()[-1])
+        slow = next(
+            str(rule.match)
+            for rule in rules.rules
+            if any(one.pattern.pattern == pattern for one in rule.selector.matchers)
+        )
         raise RulesError(
-            f"the regular expression in {str(rules[len(rows)].match)[:80]!r} is too slow on this "
-            "server's streams; avoid a repeat inside a repeat, as in (a+)+"
+            f"the regular expression in {slow[:80]!r} is too slow on this server's streams; "
+            "avoid a repeat inside a repeat, as in (a+)+"
         )
     done.check_returncode()
-    return rows
+    return [int(mask, 16) for mask in json.loads(done.stdout.splitlines()[-1])]
 
 
-def _select(rules: Sequence[Rule], streams: Sequence[str]) -> Iterator[bytes]:
-    has_labels = any(rule.match for rule in rules)
-    labels = [labels_of(stream) if has_labels else {} for stream in streams]
-    return (bytes(map(rule.selects, streams, labels)) for rule in rules)
-
-
-def _answer() -> None:
-    given, streams = json.load(sys.stdin.buffer)
-    rules = [Rule(**{key: text for key, text in each.items() if text}) for each in given]
-    limit = _SECONDS + _SECONDS_A_STREAM * len(streams)
-    rows = _select(rules, streams)
-    signal.setitimer(signal.ITIMER_VIRTUAL, limit)
-    for row in rows:
-        sys.stdout.buffer.write(row + b"\n")
-        sys.stdout.buffer.flush()
-        signal.setitimer(signal.ITIMER_VIRTUAL, limit)
+def _timed(pattern: str, values: list[str]) -> Iterable[object]:
+    print(json.dumps(pattern), flush=True)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _SECONDS + _SECONDS_A_VALUE * len(values))
+    found = list(map(bool, by_python(pattern, values)))
     signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    return found
 
 
 if __name__ == "__main__":
-    _answer()
+    given, streams = json.load(sys.stdin.buffer)
+    index = ScopeIndex([Rule(**each).scope for each in given], _timed)
+    print(json.dumps([*map(hex, index.masks(streams))]))

@@ -3,21 +3,26 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cached_property, reduce
+from operator import or_
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.service.query.streams import matches
+from colonnade.service.query.streams import by_re2
 from colonnade.service.store.history import EARLIEST, LATEST
+from colonnade.service.store.rows import Index
 from colonnade.service.types.clock import SECOND
-from colonnade.service.types.labels import Selector, fits
+from colonnade.service.types.labels import Selector
+from colonnade.service.types.scopes import Scope, ScopeIndex, members
 from colonnade.service.types.settings import duration_seconds
 
 _DAY_SECONDS = 86_400
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_MOMENTS_KEPT, _VERDICTS_KEPT = 4, 200_000
+_MOMENTS_KEPT, _MASKS_KEPT = 4, 200_000
+_LOOK_BACK_SECONDS = 3600  # Points are a little older than the clock, so a moment reaches back.
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,12 @@ class MaintenanceWindow:
     until: int | None = None
     pause_learning: bool = False
     comment: str | None = None
+    added: int = 0
 
-    def selects(self, streams: Sequence[str]) -> NDArray[np.bool_]:
-        """By `match` and `stream`. A window with `streams` has neither."""
-        chosen = np.array([fits(each, self.stream or "*") for each in streams], np.bool_)
-        return chosen & matches(streams, Selector.parse(self.match)) if self.match else chosen
+    @cached_property
+    def scope(self) -> Scope | None:
+        """None for a window with `streams`."""
+        return None if self.streams else Scope(Selector.parse(self.match or "{}"), self.stream)
 
     def occurrence(self, time: int) -> tuple[int, int] | None:
         """The start and end of the first that is not over by then."""
@@ -55,6 +61,23 @@ class MaintenanceWindow:
     def holds(self, time: int) -> bool:
         return (found := self.occurrence(time)) is not None and found[0] <= time
 
+    def around(self, time: int) -> tuple[int, int, bool]:
+        """A span with that time in it, and whether it holds throughout the span or not at all."""
+        every = duration_seconds(self.every) if self.every else _LOOK_BACK_SECONDS
+        since = time - min(every, _LOOK_BACK_SECONDS) * SECOND
+        while (found := self.occurrence(since)) and found[1] <= time:
+            since = found[1]
+        start, end = found or (LATEST, LATEST)
+        return (start, end, True) if start <= time else (since, start, False)
+
+    def covers(self, times: Index) -> NDArray[np.bool_]:
+        """Whether it holds at each of these times, which are in order."""
+        inside, place = np.zeros(len(times), np.bool_), 0
+        while place < len(times) and (found := self.occurrence(int(times[place]))):
+            first, place = times.searchsorted(found)
+            inside[first:place] = True
+        return inside
+
     def _start_of(self, number: int, every: int) -> int:
         """Whole days keep the time on the zone's clock when it changes for the summer."""
         if every % _DAY_SECONDS or not number:
@@ -66,39 +89,66 @@ class MaintenanceWindow:
 class Moment:
     """The windows that hold from `start` until `end`. `stream in moment` says if it is muted."""
 
-    def __init__(self, windows: Iterable[MaintenanceWindow], time: int) -> None:
-        self.start, self.end, self.windows = time, LATEST, []
-        for window in windows:
-            start, end = window.occurrence(time) or (LATEST, LATEST)
-            self.end = min(self.end, end if start <= time else start)
-            if start <= time:
-                self.windows.append(window)
-        self._named = {stream for window in self.windows for stream in window.streams or ()}
-        self._selecting = [window for window in self.windows if window.streams is None]
-        self._verdicts: dict[str, bool] = {}
+    def __init__(self, schedule: "Schedule", time: int) -> None:
+        self.start, self.end, self.mask, self._schedule = EARLIEST, LATEST, 0, schedule
+        for place, window in enumerate(schedule.windows):
+            start, end, holds = window.around(time)
+            self.start, self.end = max(self.start, start), min(self.end, end)
+            self.mask |= holds << place
 
     def __contains__(self, stream: str) -> bool:
-        return bool(self.windows) and self.mutes([stream])[0]
+        return self.mutes([stream])[0]
 
     def mutes(self, streams: Sequence[str]) -> list[bool]:
-        verdicts = self._verdicts = self._verdicts if len(self._verdicts) < _VERDICTS_KEPT else {}
-        if self._selecting and (new := [each for each in streams if each not in verdicts]):
-            chosen = np.any([window.selects(new) for window in self._selecting], axis=0)
-            verdicts.update(zip(new, np.asarray(chosen).tolist(), strict=True))
-        return [each in self._named or verdicts.get(each, False) for each in streams]
+        if not self.mask:
+            return [False] * len(streams)
+        return [bool(mask & self.mask) for mask in self._schedule.masks(streams)]
+
+    def windows_of(self, streams: Sequence[str]) -> list[list[MaintenanceWindow]]:
+        masks, windows = self._schedule.masks(streams), self._schedule.windows
+        return [[windows[place] for place in members(mask & self.mask)] for mask in masks]
 
 
 class Schedule:
-    """An unchanging set of windows. Any thread may use it."""
+    """An unchanging set of windows, each with a bit in a mask. Any thread may use it."""
 
     def __init__(self, windows: Iterable[MaintenanceWindow] = ()) -> None:
         self.windows = tuple(windows)
-        self._moments = [] if self.windows else [Moment((), EARLIEST)]
+        self._index = ScopeIndex([window.scope for window in self.windows], by_re2)
+        self._named: dict[str, int] = {}
+        for place, window in enumerate(self.windows):
+            for stream in window.streams or ():
+                self._named[stream] = self._named.get(stream, 0) | 1 << place
+        self._masks: dict[str, int] = {}
+        self._moments: list[Moment] = []
 
     def at(self, time: int) -> Moment:
         for moment in self._moments:
             if moment.start <= time < moment.end:
                 return moment
-        moment = Moment(self.windows, time)
+        moment = Moment(self, time)
         self._moments = [moment, *self._moments[: _MOMENTS_KEPT - 1]]
         return moment
+
+    def masks(self, streams: Sequence[str]) -> list[int]:
+        """For each stream, the windows that select it."""
+        known = self._masks = self._masks if len(self._masks) < _MASKS_KEPT else {}
+        if new := [stream for stream in streams if stream not in known]:
+            for stream, mask in zip(new, self._index.masks(new), strict=True):
+                known[stream] = mask | self._named.get(stream, 0)
+        return [known[stream] for stream in streams]
+
+    def cover(self, masks: Sequence[int], index: Index, times: Index) -> NDArray[np.bool_]:
+        """Whether any of the windows `masks[index[i]]` holds at `times[i]`."""
+
+        def select(windows: int) -> NDArray[np.bool_]:
+            return np.array([bool(mask & windows) for mask in masks]).take(index)
+
+        if (moment := self.at(int(times.max()))).start <= times.min():  # As live points do.
+            return select(moment.mask)
+        distinct, places = np.unique(times, return_inverse=True)
+        covered = np.zeros(len(times), np.bool_)
+        for place in members(reduce(or_, masks)):
+            if (inside := self.windows[place].covers(distinct)).any():
+                covered |= inside[places] & select(1 << place)
+        return covered

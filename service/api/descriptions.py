@@ -1,6 +1,7 @@
 """What the API says of a stream."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from colonnade.service.alerting.alerter import Alerter
@@ -20,7 +21,12 @@ def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[s
     ids, loaded = registry.table.ids(handles), core.loaded(handles)
     progresses, states = registry.progress.take(handles), registry.state.take(handles)
     others = [(registry.settings[h], registry.damaged.get(h)) for h in handles.tolist()]
-    incidents, muted = alerter.open_incidents(handles).tolist(), alerter.muted(handles).tolist()
+    incidents = alerter.open_incidents(handles).tolist()
+
+    @cache
+    def in_windows() -> list[bool]:
+        return alerter.maintenance.schedule.at(now).mutes(ids.tolist())
+
     losses = core.store.losses()
 
     def document(place: int) -> dict[str, Any]:
@@ -46,7 +52,7 @@ def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[s
             "last_alert": as_datetime(progress["last_alert"]),
             "recent_score": recent_score(progress["heat"], now),
             "incident": incidents[place] or None,
-            "muted": muted[place],
+            "muted": settings.mute or in_windows()[place],
         }
 
     return map(document, range(len(handles)))

@@ -1,4 +1,4 @@
-"""`colonnade bench suspects` and `colonnade bench storm`."""
+"""`colonnade bench suspects`, `storm` and `windows`."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -36,6 +36,18 @@ def storm(
 
     with TemporaryDirectory() as folder:
         _print(measure(Run(Path(folder), device, streams)))
+
+
+@user_errors()
+def windows(
+    streams: Annotated[int, typer.Option(min=1, help="The size of the fleet.")] = 100_000,
+) -> None:
+    """Time starts, lists and writes with many rules and maintenance windows."""
+    from colonnade.service.bench.alerting.windows import measure
+    from colonnade.service.bench.service.figures import Run
+
+    with TemporaryDirectory() as folder:
+        _print(measure(Run(Path(folder), "cpu", streams)))
 
 
 def _print(figures: Iterable["Figure"]) -> None:

@@ -47,6 +47,7 @@ bench.command()(bench_memory.memory)
 bench.command()(bench_service.service)
 bench.command()(bench_alerting.suspects)
 bench.command()(bench_alerting.storm)
+bench.command()(bench_alerting.windows)
 
 
 def _print_version(asked: bool) -> None:

@@ -18,6 +18,7 @@ from colonnade.service.live.follower import Follower
 from colonnade.service.live.ids import UNKNOWN, Ids
 from colonnade.service.live.loop import Loop
 from colonnade.service.live.metrics import Level, Levels, LiveMetrics
+from colonnade.service.live.pauses import Pauses
 from colonnade.service.live.placement import Demand, Placement
 from colonnade.service.live.recovery import WAVES_AT_ONCE, Recovery
 from colonnade.service.live.registry import NO_POOL, Registry
@@ -73,7 +74,9 @@ class Core:
         self.placement = Placement(registry, groups, scheduler, config.idle_after)
         self.recovery = Recovery(registry, self.placement, store)
         models = registry, self.placement, self.recovery, groups
-        writer = Writer(*models, store, follower, metrics, config.max_future, initial_settings)
+        self.pauses = Pauses(registry)
+        policies = config.max_future, self.pauses, initial_settings
+        writer = Writer(*models, store, follower, metrics, *policies)
         self.loop = loop = Loop(scheduler, registry, self.placement, writer)
         snapshots = Snapshots(config, *models, loop, store, metrics)
         self.upkeep = upkeep = Upkeep(config, registry, store, follower, snapshots)

@@ -101,10 +101,11 @@ class Placement:
         has_claim: bool = False,
     ) -> None:
         """Score in place, for each slot, `counts[i]` of the rows from `starts[i]` on."""
-        work = slots.astype(np.int32), starts, counts, rows
-        if not pool.score_at_once(*work):
-            for launch, is_long in pool.launches(*work):
-                await self.call(pool, launch, is_long, has_claim)
+        for some, firsts, lengths, learn in _stretches(starts, counts, rows.records["paused"]):
+            work = slots[some].astype(np.int32), firsts, lengths, rows, learn
+            if not pool.score_at_once(*work):
+                for launch, is_long in pool.launches(*work):
+                    await self.call(pool, launch, is_long, has_claim)
 
     async def call(
         self, pool: Runner, work: Callable[[StreamPool], T], is_long: bool, has_claim: bool
@@ -220,6 +221,23 @@ class Placement:
             f"the pool is full: all {capacity:,} slots hold streams in use. Delete a stream, "
             f"wait until one has been idle for {self._idle_after:g} s (--idle-after)"
         )
+
+
+def _stretches(
+    starts: Index, counts: Index, paused: NDArray[np.bool_]
+) -> Iterator[tuple[Index | slice, Index, Index, bool]]:
+    """Cuts runs where a pause begins or ends. Yields streams, starts, counts and if they learn."""
+    if not paused.any():
+        yield slice(None), starts, counts, True
+        return
+    edges = np.append(np.flatnonzero(paused[1:] != paused[:-1]) + 1, len(paused))
+    starts, stops, learn = starts.copy(), starts + counts, True
+    while len(left := np.flatnonzero(starts < stops)):
+        if len(some := left[paused[starts[left]] != learn]):
+            ends = np.minimum(edges[edges.searchsorted(starts[some], "right")], stops[some])
+            yield some, starts[some], ends - starts[some], learn
+            starts[some] = ends
+        learn = not learn
 
 
 def release_slots(slots: NDArray[np.int32], pool: StreamPool) -> None:

@@ -37,6 +37,7 @@ STATE = np.dtype(
         ("stored", np.bool_),  # False until the write that creates it is committed.
         ("deleted", np.bool_),  # Until its job ends, and the handle is cleared.
         ("repeats", np.bool_),
+        ("learns", np.bool_),
         ("ended", np.bool_),  # Its source has said that no more points will come.
         ("provisional", np.bool_),  # Let into a full pool, and still without a spare slot.
     ],
@@ -159,6 +160,7 @@ class Registry:
         for handle, own in zip(handles.tolist(), settings, strict=True):
             self.settings[handle] = own
         self.state["repeats"][handles] = [own.repeated_timestamps for own in settings]
+        self.state["learns"][handles] = [own.learning for own in settings]
         self.state["model"][handles] = [MODELS.index(own.model) for own in settings]
 
     def mark_deleted(self, handles: Handles) -> None:

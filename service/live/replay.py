@@ -11,6 +11,7 @@ from colonnade.service.detect.pool import StreamPool
 from colonnade.service.live.placement import Placement
 from colonnade.service.live.runner import Runner
 from colonnade.service.store.catalog import CONFIGURE, RESET, Change, Origin
+from colonnade.service.store.columns import SCORER
 from colonnade.service.store.errors import StoreError
 from colonnade.service.store.history import History
 from colonnade.service.store.rows import Index, Rows, offsets_of
@@ -46,6 +47,7 @@ async def replay(
     while len(keys):
         stops = np.minimum(firsts + STRETCH, ends)
         rows, logged = await asyncio.to_thread(_read, store.history(), keys, firsts, stops)
+        is_own = rows.records["scorer"] == SCORER  # An earlier release's scores differ.
         row_of_zero = offsets_of(stops - firsts)[:-1] - firsts
         while True:  # In rounds: every stream runs up to its next change, which is then made.
             pauses, due = _next_changes(changes, slots, stops)
@@ -57,7 +59,7 @@ async def replay(
             except ValueError as error:
                 raise StoreError(f"a change in its log cannot be made: {error}") from None
             firsts = pauses
-        if not np.array_equal(await asyncio.to_thread(_score_bits, rows), logged):
+        if ((await asyncio.to_thread(_score_bits, rows) != logged) & is_own).any():
             raise StoreError("replaying its log does not give the scores that were stored")
         keys, slots, firsts, ends = (each[stops < ends] for each in (keys, slots, stops, ends))
 

@@ -16,6 +16,7 @@ from colonnade.service.detect.pool import StreamPool
 from colonnade.service.live.launcher import Launcher
 from colonnade.service.live.submission import Submission
 from colonnade.service.store.rows import Index, Rows, offsets_of, spans, tally
+from colonnade.service.types.points import Points, Scores
 from colonnade.service.types.problems import invalid
 
 T = TypeVar("T")
@@ -68,7 +69,7 @@ class Runner:
         return -(-size // self.launcher.pools[self.model].models.model_bytes)
 
     def score_at_once(
-        self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Rows
+        self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Rows, learn: bool
     ) -> bool:
         """As `launches`, but on the event loop. False if that is not quicker, or not safe."""
         launcher = self.launcher
@@ -76,11 +77,11 @@ class Runner:
         if launcher.calls or len(rows) > _FEW_POINTS or len(rows.entries):
             return False
         if is_quick := (pool := launcher.pools[self.model]).is_quick(slots):
-            self._launch(slots, starts, counts, rows, pool)
+            self._launch(slots, starts, counts, rows, learn, pool)
         return is_quick
 
     def launches(
-        self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Rows
+        self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Rows, learn: bool
     ) -> Iterator[tuple[Callable[[StreamPool], None], bool]]:
         """The calls that score in place, for each slot, `counts[i]` rows from `starts[i]` on.
 
@@ -90,16 +91,20 @@ class Runner:
         points = max(self.pace.launch_points // width, 1)
         steps = min(self.pace.launch_steps, points)
         if len(rows) <= steps or (counts.sum() <= points and counts.max(initial=0) <= steps):
-            yield partial(self._launch, slots, starts, counts, rows), False
+            yield partial(self._launch, slots, starts, counts, rows, learn), False
             return
         for streams, skipped, taken in _cut(counts, points, self.pace.least_steps, steps):
-            yield (
-                partial(self._launch, slots[streams], starts[streams] + skipped, taken, rows),
-                True,
-            )
+            part = slots[streams], starts[streams] + skipped, taken, rows, learn
+            yield partial(self._launch, *part), True
 
     def _launch(
-        self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Rows, pool: StreamPool
+        self,
+        slots: NDArray[np.int32],
+        starts: Index,
+        counts: Index,
+        rows: Rows,
+        learn: bool,
+        pool: StreamPool,
     ) -> None:
         began, index = time.perf_counter(), spans(starts, counts)
         points = rows.points(slots, offsets_of(counts), index)
@@ -108,8 +113,21 @@ class Runner:
                 pool.check(points)
             except ValueError as error:
                 raise invalid("value", str(error)) from None
-        rows.set_scores(index, pool.score(points))
+        rows.set_scores(index, pool.score(points) if learn else _score_paused(pool, points))
         self.launched(len(index), time.perf_counter() - began)
+
+
+def _score_paused(pool: StreamPool, points: Points) -> Scores:
+    own = {slot: pool.settings(slot) for slot in points.slots.tolist()}
+    paused = {id(each): each for each in own.values()}
+    paused = {key: each.model_copy(update={"learning": False}) for key, each in paused.items()}
+    try:
+        for slot, settings in own.items():
+            pool.configure(slot, paused[id(settings)])
+        return pool.score(points)
+    finally:
+        for slot, settings in own.items():
+            pool.configure(slot, settings)
 
 
 def _cut(

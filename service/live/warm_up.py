@@ -27,7 +27,7 @@ async def warm_up(pools: Sequence[Runner], history: History) -> None:
     for pool in pools:
         settings = Settings.parse({"model": pool.model})
         await pool.call(partial(StreamPool.open, slot=0, settings=settings))
-        for launch, _ in pool.launches(slot, zero, zero + 1, rows):
+        for launch, _ in pool.launches(slot, zero, zero + 1, rows, learn=True):
             await pool.call(launch)
         await pool.call(partial(StreamPool.export, slot=0))
         await pool.call(partial(StreamPool.release, slot=0))

@@ -19,6 +19,7 @@ from colonnade.service.live.batch import Batch, Write, is_heavy
 from colonnade.service.live.follower import Follower, ScoredBatch
 from colonnade.service.live.ids import Ids
 from colonnade.service.live.metrics import LiveMetrics
+from colonnade.service.live.pauses import Pauses
 from colonnade.service.live.placement import Demand, Placement, all_held, no_memory
 from colonnade.service.live.recovery import Recovery
 from colonnade.service.live.registry import Registry
@@ -65,6 +66,7 @@ class Writer:
     follower: Follower
     metrics: LiveMetrics
     max_future: float
+    pauses: Pauses
     initial_settings: Callable[[str], Settings] = field(repr=False)
 
     def shared_pool(self, write: Write) -> Runner | None:
@@ -110,6 +112,8 @@ class Writer:
         # Hashing a large request takes about as long as scoring it, so the two go side by side.
         hashing = asyncio.create_task(asyncio.to_thread(_receipts, writes)) if heavy else None
         rows = await off_loop(heavy, admission.rows, batch, self.registry.progress)
+        placed = admission.handles, admission.offsets, rows
+        await off_loop(self.pauses.has_windows, self.pauses.mark, *placed)
         try:
             await self._score(admission, rows, left.deferred, pools, demand)
         except BaseException as error:

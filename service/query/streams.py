@@ -68,10 +68,15 @@ def matches(streams: Sequence[str], selector: Selector) -> NDArray[np.bool_]:
     """Whose labels match. By RE2, since Python's patterns can hold the GIL for ever."""
     labels, chosen = [labels_of(each) for each in streams], np.ones(len(streams), np.bool_)
     for matcher in selector.matchers:
-        texts = pa.array([each.get(matcher.label, "") for each in labels], pa.string())
-        try:
-            found = pc.match_substring_regex(texts, f"^(?s:{matcher.pattern.pattern})$")
-        except pa.ArrowInvalid as error:
-            raise invalid("match", str(error)) from None
-        chosen &= found.to_numpy(zero_copy_only=False) == matcher.wanted
+        texts = [each.get(matcher.label, "") for each in labels]
+        chosen &= by_re2(matcher.pattern.pattern, texts) == matcher.wanted
     return chosen
+
+
+def by_re2(pattern: str, texts: list[str]) -> NDArray[np.bool_]:
+    """Whether it matches each whole text."""
+    try:
+        found = pc.match_substring_regex(pa.array(texts, pa.string()), f"^(?s:{pattern})$")
+    except pa.ArrowInvalid as error:
+        raise invalid("match", str(error)) from None
+    return np.asarray(found.to_numpy(zero_copy_only=False))

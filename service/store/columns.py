@@ -32,12 +32,16 @@ RECORD = np.dtype(
         ("flags", "u1"),
         ("is_anomaly", "?"),
         ("ongoing", "?"),
-        ("padding", "S3"),
+        ("paused", "?"),  # Its stream did not learn from it.
+        ("scorer", "u1"),  # The SCORER of the release that scored it; 0 for version 0.1.0.
+        ("padding", "S1"),
     ]
 )
-# Every layout that was ever stored, by the tag of its blobs.
+SCORER = 1  # Raise it with each release that changes a score. Replay checks only its own.
+_LATER = ("lower", "upper", "paused", "scorer", "padding")
+# Every layout that was ever stored, by the tag of its blobs. Format 2 had zeros in the last bytes.
 RECORD_LAYOUTS = (
-    np.dtype([column for column in RECORD.descr if column[0] not in ("lower", "upper")]),
+    np.dtype([*(column for column in RECORD.descr if column[0] not in _LATER), ("padding", "S3")]),
     RECORD,
 )
 
@@ -45,7 +49,7 @@ RECORD_LAYOUTS = (
 WIDTH = RECORD.itemsize // 8
 POSITION, TIMESTAMP, VALUE, SCORE, RAW_SCORE, EXPECTED, LOWER, UPPER, OWNER, CODES = range(WIDTH)
 KEY_MASK, STATUS_MASK, ALERT_BIT, ONGOING_BIT = 0xFFFF_FFFF, 0xFF, 1 << 24, 1 << 32
-FLAGS_SHIFT = 16
+FLAGS_SHIFT, PAUSED_BIT, SCORER_SHIFT = 16, 1 << 40, 48
 
 _PART = 1 << 16  # Rows that are worth a thread of their own.
 _PLACES = {
@@ -74,7 +78,10 @@ class Columns:
         """From any stored layout. A number that it lacks is NaN."""
         columns = cls.zeros(len(records))
         for name in (RECORD.names or ())[:-1]:
-            columns[name] = records[name] if name in (records.dtype.names or ()) else np.nan
+            if name in (records.dtype.names or ()):
+                columns[name] = records[name]
+            elif RECORD[name].kind == "f":
+                columns[name] = np.nan
         return columns
 
     @classmethod
@@ -142,4 +149,5 @@ def _set_scores(
     (status, reason, flags), (is_anomaly, ongoing) = codes, marks
     for place, row in enumerate(rows, first):
         word = np.int64(status[place]) | np.int64(reason[place]) << 8 | np.int64(flags[place]) << 16
+        word |= words[CODES, row] & PAUSED_BIT | SCORER << SCORER_SHIFT
         words[CODES, row] = word | is_anomaly[place] * ALERT_BIT | ongoing[place] * ONGOING_BIT

@@ -22,6 +22,9 @@ _SELECTOR = re.compile(rf"({_METRIC.pattern})?\s*+(?:\{{(.*)\}})?", re.DOTALL)
 _MATCHER = re.compile(
     rf"\s*({_LABEL.pattern}|{_STRING})\s*(?:(=~|!~|!=|=)\s*({_STRING})\s*)?(?:,\s*|\Z)"
 )
+_PLAIN_TEXT = r'[^"\\\x00-\x1f]++'
+_PLAIN_PAIR = re.compile(rf'({_LABEL.pattern})="({_PLAIN_TEXT})"')
+_PLAIN_ID = re.compile(rf'({_METRIC.pattern})\{{(?:{_LABEL.pattern}="{_PLAIN_TEXT}"(?:,|\}}\Z))+')
 _ESCAPE = re.compile(r"""\\(u00[0-9a-f]{2}|[\\"'bfnrt])""")
 _quote = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -48,6 +51,12 @@ def parse_series(text: str) -> dict[str, str]:
 
 def labels_of(stream: str) -> dict[str, str]:
     """An id that `stream_id` did not write is a metric name with no other labels."""
+    if "{" not in stream:
+        return {NAME: stream}
+    if stream[-1] == "}" and (plain := _PLAIN_ID.fullmatch(stream)):  # Most ids, and far quicker.
+        labels = dict(pairs := _PLAIN_PAIR.findall(stream))
+        if NAME not in labels and sorted(labels.items()) == pairs:
+            return {NAME: plain[1], **labels}
     try:
         labels = parse_series(stream)
     except ValueError:

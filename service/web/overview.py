@@ -6,6 +6,7 @@ from typing import Any
 from colonnade.service.alerting.alerter import Alerter
 from colonnade.service.alerting.documents import IncidentDocument
 from colonnade.service.alerting.incidents import format_time
+from colonnade.service.alerting.windows import MaintenanceWindow
 from colonnade.service.api.descriptions import describe
 from colonnade.service.live.core import Core
 from colonnade.service.live.ids import Integers
@@ -35,13 +36,11 @@ async def ranked_page(
 
 async def described(core: Core, alerter: Alerter, handles: Integers) -> list[dict[str, Any]]:
     streams, tracker = describe(core, alerter, handles), alerter.tracker
-    windows = tracker.schedule.at(clock.now()).windows
 
-    def extend(stream: dict[str, Any]) -> dict[str, Any]:
+    def extend(stream: dict[str, Any], own: list[MaintenanceWindow]) -> dict[str, Any]:
         name = stream["id"]
         del stream["settings"]["encoder"]  # It may be megabytes.
         found = filter(None, (tracker.silences.get(name), tracker.anomalies.get(name)))
-        own = [w for w in windows if (name in w.streams if w.streams else w.selects([name])[0])]
         return stream | {
             "incidents": [IncidentDocument.of(one).model_dump() for one in found],
             "windows": [
@@ -57,4 +56,9 @@ async def described(core: Core, alerter: Alerter, handles: Integers) -> list[dic
             ],
         }
 
-    return await asyncio.to_thread(lambda: [*map(extend, streams)])
+    def extend_all() -> list[dict[str, Any]]:
+        found = list(streams)
+        windows = tracker.schedule.at(clock.now()).windows_of([each["id"] for each in found])
+        return [*map(extend, found, windows)]
+
+    return await asyncio.to_thread(extend_all)

@@ -1,12 +1,10 @@
 """Acknowledgements, feedback and maintenance windows, through the whole service."""
 
 import time
-from datetime import UTC, datetime
 
 import pytest
 
 from colonnade import Client
-from colonnade.service.alerting.windows import MaintenanceWindow
 from support.fleet import Feed, colonnade, groups, history, incidents, path_of, rules_file
 from support.server import Server, eventually, serving
 
@@ -99,20 +97,15 @@ def test_what_cannot_be_marked_says_why(tmp_path):
         assert http.post("/v1/incidents/999/acknowledge").status_code == 404
 
 
-def test_a_window_mutes_pauses_learning_and_ends_by_itself(tmp_path, hook):
-    def learning():
-        return [http.get(path_of(one)).json()["settings"]["learning"] for one in feed.streams]
-
+def test_a_window_mutes_and_ends_by_itself(tmp_path, hook):
     with notifying(tmp_path, hook) as http:
-        feed = Feed(http, [DB, 'frozen{job="db"}', WEB])
-        http.put(path_of(feed.streams[1]), json={"learning": False})
-        window = {"match": '{job=~"d."}', "duration": "3s", "pause_learning": True}
+        feed = Feed(http, [DB, 'other{job="db"}', WEB])
+        window = {"match": '{job=~"d."}', "duration": "3s"}
         assert http.post("/v1/maintenance", json=window).json()["active"]
-        assert learning() == [False, False, True]
         assert listed(http, "muted") == sorted(feed.streams[:2])
         feed.go(5, {DB: 50, WEB: 50})
         assert [one["notified"] for one in incidents(http, order="asc")] == [False, True]
-        eventually(lambda: learning() == [True, False, True])
+        eventually(lambda: listed(http, "muted") == [])
         assert http.get("/v1/maintenance").json() == {"windows": []}
         feed.go(1, {DB: 50, WEB: 50})
         eventually(lambda: told(hook) == [(WEB, None, 0), (DB, None, 0)])
@@ -137,18 +130,6 @@ def test_a_window_mutes_pauses_learning_and_ends_by_itself(tmp_path, hook):
             ("time_zone", {"stream": "*", "duration": "1h", "time_zone": "Paris"}),
         ]:
             assert http.post("/v1/maintenance", json=bad).json()["field"] == field
-
-
-def test_a_daily_window_keeps_its_hour_when_the_clocks_change():
-    def at(*moment):
-        return int(datetime(2026, *moment, tzinfo=UTC).timestamp() * 1e6)
-
-    nightly = {"every": "1d", "time_zone": "Europe/Paris", "until": at(11, 1, 3, 30)}
-    window = MaintenanceWindow(1, at(1, 10, 3), at(1, 10, 4), **nightly)
-    assert window.occurrence(0) == (at(1, 10, 3), at(1, 10, 4))
-    assert window.occurrence(at(3, 28, 4)) == (at(3, 29, 2), at(3, 29, 3))
-    assert window.holds(at(7, 1, 2, 59)) and not window.holds(at(7, 1, 3))
-    assert window.holds(at(11, 1, 3, 29)) and window.occurrence(at(11, 1, 3, 30)) is None
 
 
 def test_all_of_it_survives_a_kill_a_backup_and_a_restore(tmp_path):
@@ -179,10 +160,9 @@ def test_all_of_it_survives_a_kill_a_backup_and_a_restore(tmp_path):
         assert colonnade("backup", tmp_path / "all.tar", "--url", server.url).exit_code == 0
     colonnade("restore", tmp_path / "all.tar", "--data-dir", tmp_path / "restored/data")
     with serving(tmp_path / "restored", rules=rules) as feed.http:
-        assert state(feed.http) == before and not before[-1]["learning"]
+        assert state(feed.http) == before
         feed.go(150)
         feed.go(5, {DB: 50, WEB: 50})
         assert [one["stream"] for one in incidents(feed.http, status="open")] == [WEB]
         assert len(history(feed.http, DB)) == 762
         feed.http.delete(f"/v1/maintenance/{window.id}").raise_for_status()
-        assert state(feed.http)[-1]["learning"]

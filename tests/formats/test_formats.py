@@ -32,7 +32,8 @@ def cut_to(found, recorded):
 
 
 def unworded(reply):
-    """A summary is worded anew each time that it is read."""
+    """A summary is worded anew each time that it is read, and a cursor is opaque."""
+    (reply or {}).pop("next_cursor", None)
     for incident in (reply or {}).get("incidents", ()):
         del incident["summary"]
     return reply

@@ -1,8 +1,9 @@
 """Maintenance windows."""
 
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat
 
 from colonnade.service.alerting.incidents import format_time
@@ -14,6 +15,7 @@ from colonnade.service.api.routes.incidents import Note, Number
 from colonnade.service.api.schemas import body_of
 from colonnade.service.inputs.times import parse_time
 from colonnade.service.query.streams import matches
+from colonnade.service.store.receipts import Receipt
 from colonnade.service.types import clock
 from colonnade.service.types.labels import Selector
 from colonnade.service.types.problems import Problem, invalid, quote
@@ -34,7 +36,7 @@ class _Scope(BaseModel):
     )
     every: Duration | None = Field(None, description="It recurs, as with `1d` or `7d`.")
     time_zone: str = Field("UTC", description="Whose clock a window of whole days follows.")
-    pause_learning: StrictBool = Field(False, description="Its streams learn nothing meanwhile.")
+    pause_learning: StrictBool = Field(False, description="No point inside it is learned.")
     comment: Note = None
 
 
@@ -60,17 +62,22 @@ class WindowList(BaseModel):
 
 
 @router.get("/v1/maintenance")
-async def list_windows(alerter: AlerterDep) -> WindowList:
+def list_windows(
+    alerter: AlerterDep,
+    past: Annotated[bool, Query(description="Also those that are over, and still kept.")] = False,
+) -> WindowList:
     """Those that hold now, or are still to come."""
     now, windows = clock.now(), alerter.maintenance.schedule.windows
-    return WindowList(windows=[_document(one, now) for one in windows if one.occurrence(now)])
+    chosen = [one for one in windows if past or one.occurrence(now)]
+    return WindowList(windows=[_document(one, now) for one in chosen])
 
 
 @router.post("/v1/maintenance", status_code=201, openapi_extra=body_of(NewWindow))
 async def add_window(request: Request, alerter: AlerterDep, key: IdempotencyKey) -> WindowDocument:
     """Mute streams for a time, once or again and again."""
-    window = _window(await read_model(request, NewWindow))
-    return _document(await alerter.maintenance.add(window, key), clock.now())
+    given = await read_model(request, NewWindow)
+    receipt = Receipt.of(key, b"maintenance", given.model_dump_json().encode()) if key else None
+    return _document(await alerter.maintenance.add(partial(_window, given), receipt), clock.now())
 
 
 @router.delete("/v1/maintenance/{id}", status_code=204)
@@ -104,8 +111,10 @@ def _window(given: NewWindow) -> MaintenanceWindow:
     if until is not None and not given.every:
         raise invalid("until", "it is for a window with `every`; give `end`")
     scope = given.model_dump(include=set(_Scope.model_fields))
-    if not (window := MaintenanceWindow(0, start, end, until=until, **scope)).occurrence(now):
-        raise invalid("until" if given.every else "end", "the window is already over")
+    window = MaintenanceWindow(0, start, end, until=until, **scope)
+    if not window.occurrence(start if window.pause_learning else now):
+        detail = "the window is already over; a past one is of use only with `pause_learning`"
+        raise invalid("until" if given.every else "end", detail)
     return window
 
 
