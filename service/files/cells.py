@@ -1,8 +1,9 @@
 """What every format is read into: named columns of cells, a block of rows at a time."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,11 @@ RARE = 0.1  # More stray lines or cells than this share suggest that a file is b
 BLANK = (
     r"(?i)^(?:|-{1,3}|[–—?.]|[-+]?nan|nat|n/?a|n\.a\.|<na>|null|none|nil|undefined|missing|no data"
     r"|unavailable|unknown|\\N|#[a-z/0]+[!?]?|#+|Err:\d+)$"
+)
+# The label of a row that sums up others.
+TOTAL = (
+    r"(?i)^(?:grand |sub)?(?:total[es]?|totaal|sum|summe|(?:ins)?gesamt\w*|average|avg|mean|median"
+    r"|min|max|count)\b|\b(?:total|ergebnis)$"
 )
 
 
@@ -62,13 +68,14 @@ class Block:
         return Block([cells.filter(keep) for cells in self.columns], self.lines[keep])
 
 
-class Sheet(Protocol):
+class Sheet(ABC):
     names: list[str]
-    has_header: bool
-    separator: str  # Empty unless the format is delimited text.
-    noun: str  # What `Block.lines` counts.
+    has_header = True
+    separator = ""  # Empty unless the format is delimited text.
+    noun = "row"  # What `Block.lines` counts.
     skipped: dict[int, str]  # The lines that hold text but no data, as far as it has been read.
 
+    @abstractmethod
     def blocks(self) -> Iterator[Block]:
         """From the first row, at each call."""
 
@@ -87,6 +94,15 @@ def tidy(cells: Cells) -> Cells:
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), "[−–‐]", "-")
     return pc.utf8_trim_whitespace(text)
+
+
+def ungrouped(text: Cells) -> Cells:
+    """With bare digits where a spreadsheet has formatted a whole number: 2,026, 7.0 or 1.2E+01."""
+    grouped = matches(text, r"^\d{1,3}([,.' ]\d{3})+(\.0+)?$")
+    text = pc.replace_substring_regex(text, r"^([\d,.' ]+)[.,]00?$", r"\1")
+    text = pc.if_else(grouped, pc.replace_substring_regex(text, r"\D", ""), text)
+    scientific = pc.if_else(matches(text, r"^\d(\.\d+)?[eE]\+?0?\d$"), text, None)
+    return pc.coalesce(scientific.cast(pa.float64()).cast(pa.string()), text)
 
 
 def mask(flags: Cells) -> Mask:

@@ -32,6 +32,19 @@ _STARTS = (
 )
 _MONTHS = {s: month for month, starts in enumerate(_STARTS.split(","), 1) for s in starts.split()}
 MONTH = rf"(?P<name>{'|'.join(_MONTHS)})[a-zçé]*\.?"
+QUARTER = r"(?:quarter|quartal|qtr|trim(?:estre)?|[qtk])\.?"
+WEEK = r"(?:week|woche|sem(?:aine|ana)?|wk|[kc]?w)\.?"
+YEAR = r"(?:18|19|20)\d\d"
+LETTERED = {"month": rf"{MONTH}|m\d\d", "quarter": rf"{QUARTER} ?[1-4]", "week": rf"{WEEK} ?\d+"}
+_FULL_YEAR = rf"(?:fy ?)?(?P<y>{YEAR})"
+_PERIODS = (
+    MONTH,
+    r"m(?P<m>\d\d?)",
+    rf"{QUARTER} ?0?(?P<q>[1-4])",
+    rf"(?P<q>[1-4])(?:\.|st|nd|rd|th|er|e)? ?{QUARTER}",
+    rf"{WEEK} ?(?P<w>\d\d?)",
+    r"h(?P<half_year>[12])",
+)
 _WEEKDAY = r"(?:(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|mo|di|mi|do|fr|sa|so)\.?,? )?"
 _DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th)?"
 _YEAR = r"(?P<y>\d{4}|\d\d)"
@@ -49,7 +62,7 @@ _ZONE = (
 _TIME = rf"(?:(?:t|,? +|,? at | @ | - |[_:]){_CLOCK}{_ZONE}{_UNTIL})?"
 _PACKED_DATE = r"(?P<y>(?:19|20)\d\d)(?P<m>0[1-9]|1[0-2])(?P<d>[0-2]\d|3[01])"
 _PACKED_CLOCK = rf"(?P<h>[01]\d|2[0-3]):?(?:(?P<min>[0-5]\d):?(?:(?P<s>[0-5]\d){_FRACTION})?)?"
-_SHORT_MONTH = rf"{MONTH}-(?P<y>\d\d)"  # How Excel writes a month.
+_SHORT_MONTH = rf"{MONTH}(?:-| ?')(?P<y>\d\d)"  # How Excel writes a month.
 _FORMS = [
     rf"(?i)^\[?{_WEEKDAY}{form}\]?$"
     for form in (
@@ -60,12 +73,15 @@ _FORMS = [
         rf"{MONTH}[-/ ]+{_DAY}[-/, ]+{_YEAR}{_TIME}",
         rf"(?P<y>\d{{4}})[-/ ]{MONTH}[-/ ]{_DAY}{_TIME}",
         rf"{MONTH} +{_DAY} {_CLOCK}{_ZONE} (?P<y>\d{{4}})",
-        r"(?P<y>\d{4})[-/](?P<m>\d\d)",
-        rf"{MONTH}[-/ ](?P<y>\d{{4}})",
+        r"(?P<y>\d{4})[-/年](?P<m>\d\d?)月?",
+        rf"(?P<m>\d\d?)[-/]{_FULL_YEAR}",
+        *(rf"{_FULL_YEAR}[-/._ ]*{period}" for period in _PERIODS),
+        *(rf"{period}[-/.,_ ]*(?:de )?{_FULL_YEAR}" for period in _PERIODS),
         _SHORT_MONTH,
-        r"(?P<m>\d\d?)/(?P<y>(?:19|20)\d\d)",
-        r"(?P<y>\d{4})[- ]?q(?P<q>[1-4])",
-        r"q(?P<q>[1-4])[- ](?P<y>\d{4})",
+        r"q(?P<q>[1-4])[-/ ']+(?:fy)?(?P<y>\d\d)",
+        r"(?P<q>[1-4])q(?P<y>\d\d)",
+        rf"{_FULL_YEAR}-?w(?P<w>\d\d)-?0?(?P<d>[1-7]){_TIME}",
+        rf"{_FULL_YEAR}-d(?P<yearday>\d{{1,3}}){_TIME}",
         rf"(?P<y>\d{{4}})-(?P<m>\d\d)-(?P<d>\d\d){_HOUR}",
         r"(?P<y>\d{4})-(?P<m>\d\d)-(?P<d>\d\d)[t_ -](?P<h>\d\d)-(?P<min>\d\d)(?:-(?P<s>\d\d))?",
         rf"{_PACKED_DATE}(?:[t_ -]?{_PACKED_CLOCK}{_ZONE})?",
@@ -101,12 +117,12 @@ class Parts:
 
     def days(self, order: DateOrder) -> tuple[Integers, Mask]:
         """Days since the epoch, and which of the dates exist."""
-        year, month, day = self.number("y"), self.number("m"), self.number("d", "1")
+        year, month, day = self.number("y"), self.number("m", "1"), self.number("d", "1")
         if self.has("name").any():
             index = pc.index_in(self.text("name"), pa.array(_MONTHS.keys())).fill_null(-1)
             month = np.array([*_MONTHS.values(), 0])[integers(index)]
-        elif self.has("q").any():
-            month = 3 * self.number("q") - 2
+        elif self.has("q").any() or self.has("half_year").any():
+            month = 3 * self.number("q", "1") + 6 * self.number("half_year", "1") - 8
         elif self.has("a").any():
             a, b = self.number("a"), self.number("b")
             orders = {"day-first": (year, b, a), "month-first": (year, a, b)}
@@ -114,6 +130,13 @@ class Parts:
         year = year + np.select([year < 69, year < 100], [2000, 1900])
         months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
         first, following = (m.astype("datetime64[D]").view(np.int64) for m in (months, months + 1))
+        if self.has("w").any():
+            # An ISO week starts on Monday, and the first is the one that holds 4 January.
+            week = self.number("w")
+            return first + 3 - (first + 6) % 7 + 7 * (week - 1) + day - 1, week <= 53
+        if self.has("yearday").any():
+            day = self.number("yearday")
+            following = (months + 12).astype("datetime64[D]").view(np.int64)
         exists = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
         return first + day - 1, exists
 
@@ -149,6 +172,13 @@ def take_apart(text: Cells, forms: Iterable[str] = _FORMS) -> list[Parts]:
     return parts
 
 
+def are_packed(text: Cells) -> bool:
+    """Whether a column of digits holds 20240131 or 202401311200 rather than epoch times."""
+    # A few epoch seconds can pass for yyyymmddhh by chance.
+    few = len(text) <= 20 and matches(text, r"^\d{10}(?:\.|$)").any()
+    return bool(matches(text, DATE.pattern).all()) and not few
+
+
 def lacks_year(text: Cells) -> bool:
     """Mar-02 and then Mar-03 are days, though they look like Excel's months."""
     first = text.unique()[:3]
@@ -156,7 +186,7 @@ def lacks_year(text: Cells) -> bool:
     return bool(matches(first, f"(?i)^{_SHORT_MONTH}$").all()) and len(months) < len(first)
 
 
-def find_date_order(columns: Iterable[Column]) -> tuple[DateOrder, str]:
+def find_date_order(columns: Iterable[Column]) -> tuple[DateOrder, list[str]]:
     """The order of dates such as 01/02/2024, and a note if there are any."""
     days: dict[DateOrder, set[int]] = {order: set() for order in get_args(DateOrder)}
     example, mark, clocks = "", "", set[int]()
@@ -178,9 +208,9 @@ def find_date_order(columns: Iterable[Column]) -> tuple[DateOrder, str]:
         if len(days) == 1:
             break
     if not example:
-        return "day-first", ""
+        return "day-first", []
     order = _most_regular(days, within_day=len(clocks) > 1) or _customary(days, mark, example)
-    return order, f"dates are read {order}; --date-order changes that"
+    return order, [f"dates are read {order}; --date-order changes that"]
 
 
 def _most_regular(days: dict[DateOrder, set[int]], within_day: bool) -> DateOrder | None:

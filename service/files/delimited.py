@@ -11,7 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from colonnade.service.files.cells import BLOCK_CELLS, BLOCK_CHARACTERS, RARE, Block, Cells, mask
+from colonnade.service.files.cells import (
+    BLOCK_CELLS,
+    BLOCK_CHARACTERS,
+    RARE,
+    TOTAL,
+    Block,
+    Cells,
+    Sheet,
+    mask,
+)
 from colonnade.service.files.header import (
     AS_TEXT,
     BARE,
@@ -73,7 +82,7 @@ def _is_comment(cells: list[str], width: int) -> bool:
     return len(cells) < width or (_is_prose(cells) and "text" in map(kind_of, cells[1:]))
 
 
-class DelimitedSheet:
+class DelimitedSheet(Sheet):
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self._source, self.noun = source, "row" if source.sheets else "line"
         with source.text() as text:
@@ -169,7 +178,7 @@ class DelimitedSheet:
                 continue
             if filled == titles or (len(filled & titles) > 1 and _is_prose(cells)):
                 self._follow(line, bare)
-            elif _is_comment(cells, width):
+            elif _is_comment(cells, width) or re.search(TOTAL, " ".join(bare[width:]).strip()):
                 pass
             elif len(cells) == 1 < width and not _DATA.match(cells[0]):
                 self._prose.append(line)

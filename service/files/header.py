@@ -11,7 +11,7 @@ from typing import Literal
 
 from colonnade.service.files import names
 from colonnade.service.files.cells import BLANK, check_width
-from colonnade.service.files.dates import CLOCK, DATE
+from colonnade.service.files.dates import CLOCK, DATE, YEAR
 from colonnade.service.files.numbers import NUMBER
 from colonnade.service.files.read_options import ReadError, ReadOptions, quoted
 
@@ -80,7 +80,7 @@ def find_header(lines: list[str], options: ReadOptions) -> Header:
             "the rows are all on one line. With curl, use --data-binary @FILE: -d drops line ends"
         )
     check_width(max(len(cells) for _, cells in rows))
-    kinds = [[kind_of(cell) for cell in cells] for _, cells in rows]
+    kinds = [[kind_of(cell) for cell in cells] * (not _are_years(cells)) for _, cells in rows]
     end = _second_header(rows, kinds)
     rows, kinds = rows[:end], kinds[:end]
     start = _first_data_row(rows, kinds)
@@ -250,6 +250,13 @@ def _is_numbering(cells: list[str], row: int) -> bool:
     return row == 0 and enough and numbers == [str(i) for i in range(len(numbers))]
 
 
+def _are_years(cells: list[str]) -> bool:
+    """A header of years, after the heading of the rows' names or periods."""
+    years = [int(cell) for cell in cells if re.fullmatch(YEAR, cell)]
+    enough = len(years) >= 8 or (len(years) > 1 and names.is_period(cells[0]))
+    return enough and {b - a for a, b in pairwise(years)} in ({1}, {-1})
+
+
 def _header_row(above: list[list[str]], width: int) -> int | None:
     """Which of the rows above the data names its columns, and is not a title or a row of units."""
 
@@ -258,7 +265,8 @@ def _header_row(above: list[list[str]], width: int) -> int | None:
         described = all(kind_of(cell) in ("text", "blank") for cell in cells)
         described &= not any(re.search(r"\d[.,]\d", cell) for cell in cells)
         units = all(_UNITS.fullmatch(cell) for cell in cells)
-        return described and any(map(names.is_known, cells)), described, not units, row
+        known = (described and any(map(names.is_known, cells))) or _are_years(cells)
+        return known, described, not units, row
 
     wide = [row for row, cells in enumerate(above) if len(cells) >= width]
     filled = [row for row in wide if sum(bool(c.strip()) for c in above[row]) * 2 >= width]

@@ -3,7 +3,20 @@
 import re
 from collections.abc import Callable, Sequence
 
-CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+# In English, German, French, Spanish, Portuguese, Italian and Dutch.
+_CALENDAR = {
+    "year": "year|yr|yyyy|yy|fy|jahr|ann[ée]e|an|a[ñn]o|anno|jaar",
+    "quarter": "quarter|qtr|q|quartal|trimestre|kwartaal",
+    "month": "month|mon|mo|mm|monat|mois|m[eê]s|mese|maand",
+    "week": "week|wk|ww|cw|kw|woche|semaine|semana|settimana",
+    "day": "day|dd|da|dy|doy|tag|jour|d[ií]a|giorno|dag",
+    "hour": "hour|hr|hh|stunde|heure|hora|ora|uur",
+    "minute": "minute|min|mm|mn|minuto|minuut",
+    "second": "second|sec|ss|sekunde|seconde|segundo",
+}
+_BEFORE = r"(?:(?:iso|calendar|kalender|fiscal|financial|order|report|reporting|time) ?)?"
+_AFTER = r"(?: ?(?:no|nr|num|number|nummer|name|id|key|of (?:the )?(?:year|month|day)))?"
+_ANY_PERIOD = "date|datum|fecha|p[eé]r[ií]od[eo]?|zeitraum"
 
 
 def plain(name: str) -> str:
@@ -59,6 +72,33 @@ is_stream = _like(_STREAM)
 may_be_stream = _like(
     rf"{_STREAM}|(.* )?(index|idx|id|no|nr|gpu|cpu|core|channel|ch|port|unit|probe|slot|rank)"
 )
+
+
+is_title = _like(
+    rf"{_STREAM}|(.* )?labels?|scope|target|legend|title|alias|key|facet"
+)  # Of a series.
+is_start = _like(r"(point )?(start|from|begin)( ?(time|date|timestamp|ts|ms))?")
+is_end = _like(r"(end|to|until|stop)( ?(time|date|timestamp|ts|ms))?")
+is_step = _like(
+    r"(point |time )?(step|interval|resolution|granularity|period)( (s|ms|sec|seconds))?"
+)
+is_period = _like(
+    rf"(?:{_BEFORE}(?:{'|'.join(list(_CALENDAR.values())[:5])}|{_ANY_PERIOD}|ym) ?){{1,3}}{_AFTER}"
+)
+_PARTS = {part: _like(f"{_BEFORE}(?:{words}){_AFTER}") for part, words in _CALENDAR.items()}
+
+
+def calendar_parts(name: str) -> list[str]:
+    """What the heading may stand for. A column called Date may hold only years, or only days."""
+    if re.fullmatch(_BEFORE + f"(?:{_ANY_PERIOD})", plain(name)):
+        return ["year", "day"] if "dat" in plain(name) else ["year"]
+    return [part for part, fits in _PARTS.items() if fits(name)]
+
+
+def periods_in(name: str) -> list[str]:
+    """Which period a heading such as `YearWeek` or `yyyymm` pairs with the year."""
+    last = (p for p in ("week", "quarter", "month") if re.search(_CALENDAR[p], plain(name)))
+    return list(last) if is_period(name) else []
 
 
 def is_known(name: str) -> bool:

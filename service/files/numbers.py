@@ -1,6 +1,7 @@
 """Numbers as people write them: either decimal mark, thousands marks, signs and units."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from colonnade.service.files.cells import (
     BLANK,
     Cells,
     Column,
+    Mask,
     encoded,
     floats,
     group,
@@ -46,35 +48,70 @@ _GRAMMARS: dict[DecimalMark, str] = {"point": _grammar(".", ","), "comma": _gram
 _OTHER: dict[DecimalMark, DecimalMark] = {"point": "comma", "comma": "point"}
 
 
-def find_decimal(columns: Iterable[Column], separator: str) -> tuple[DecimalMark, str]:
+def find_decimal(
+    columns: Iterable[Column], separator: str, times: list[Cells]
+) -> tuple[DecimalMark, list[str]]:
     """The decimal mark and, if no cell proves it, a note. Reads no further than it must."""
-    doubt, mark, any_small, any_padded = "", "", False, False
+    seen: dict[str, _Undecided] = defaultdict(_Undecided)
     for column in columns:
         if not is_text(column.cells):
             continue
-        if not any(mask(pc.match_substring(column.cells, mark)).any() for mark in ".,"):
-            any_small = any_small or bool(matches(column.cells, r"^-?\d{1,3}$").any())
-            continue
-        digits = _digits(column.cells)
-        point, comma = (matches(digits, grammar) for grammar in _GRAMMARS.values())
-        if (point != comma).any():
-            return ("point" if point.sum() >= comma.sum() else "comma"), ""
-        either = point & matches(digits, "[.,]")
-        any_small |= bool(matches(digits, r"^\d{1,3}$").any())
-        any_padded |= bool((either & matches(digits, "0$")).any())
-        if either.any() and not doubt:
-            row = int(either.argmax())
-            doubt, mark = column.place(row), "comma" if "," in digits[row].as_py() else "point"
-    if not doubt or (mark == "point" and separator in ("", ",")):
-        return "point", ""
-    as_decimal: DecimalMark = "comma" if mark == "comma" else "point"
-    # Whatever wrote 1,230 as a fraction would have written 7 as 7,000.
-    if (any_small and any_padded) or separator == ",":
-        return _OTHER[as_decimal], f"{doubt} is read as thousands; --decimal {mark} changes that"
-    if not any_small and (mark == "point" or separator == ";"):
-        cure = f"--decimal {_OTHER[as_decimal]} changes that"
-        return as_decimal, f"{doubt} is read as a fraction; {cure}"
-    raise ReadError(f"{doubt} could be a fraction or thousands", "decimal", "point", "comma")
+        digits = column.cells
+        if any(mask(pc.match_substring(digits, mark)).any() for mark in ".,"):
+            digits = _digits(digits)
+            point, comma = (matches(digits, grammar) for grammar in _GRAMMARS.values())
+            if (point != comma).any():
+                return ("point" if point.sum() >= comma.sum() else "comma"), []
+            seen[column.name].add_marked(column, digits, point & matches(digits, "[.,]"))
+        seen[column.name].add_whole(digits)
+    if not (doubtful := [each for each in seen.values() if each.example]):
+        return "point", []
+    first = max(doubtful, key=lambda each: each.shows_thousands)
+    mark, example = first.mark, first.example
+    # Those who write 31.01.2026 also write 1.074 for a thousand and more.
+    is_dotted = any(
+        matches(text[:1], r"^\d\d?\.(\d\d?\.)?\d{4}|^\d\d\.\d\d\.").any() for text in times
+    )
+    if first.shows_thousands or (mark == "comma" and separator == "," and not is_dotted):
+        return _OTHER[mark], [f"{example} is read as thousands; --decimal {mark} changes that"]
+    is_usual = not is_dotted if mark == "point" else separator == ";" or is_dotted
+    if not is_usual or any(each.may_be_thousands for each in doubtful):
+        raise ReadError(f"{example} could be a fraction or thousands", "decimal", "point", "comma")
+    note = f"{example} is read as a fraction; --decimal {_OTHER[mark]} changes that"
+    return mark, [] if mark == "point" and separator in ("", ",") else [note]
+
+
+class _Undecided:
+    """A column in which every mark has three digits after it, as in 1.074."""
+
+    def __init__(self) -> None:
+        self.example, self._whole, self._marked = "", set[float](), list[float]()
+        self.mark: DecimalMark = "point"
+
+    def add_marked(self, column: Column, digits: Cells, marked: Mask) -> None:
+        if marked.any() and not self.example:
+            row = int(marked.argmax())
+            self.example = column.place(row)
+            self.mark = "comma" if "," in digits[row].as_py() else "point"
+            self._marked = floats(
+                pc.replace_substring_regex(digits.filter(marked)[:1000], r"\D", "")
+            ).tolist()
+
+    def add_whole(self, digits: Cells) -> None:
+        if len(self._whole) < 100:
+            whole = digits.filter(matches(digits, r"^[1-9]\d{0,3}$"))
+            self._whole.update(floats(whole.unique()[:100]).tolist())
+
+    @property
+    def may_be_thousands(self) -> bool:
+        """Whether whole numbers, such as 980, lie far above the fractions that these would be."""
+        return max(self._whole - {999, 9999}, default=0) > 10 * np.median(self._marked) / 1000
+
+    @property
+    def shows_thousands(self) -> bool:
+        """Whatever wrote 1.230 as a fraction would have written 980 as 980.000."""
+        is_padded = len(self._marked) > 50 or any(number % 10 == 0 for number in self._marked)
+        return is_padded and len(self._whole) > 1 and self.may_be_thousands
 
 
 def are_plain(cells: Cells) -> bool:

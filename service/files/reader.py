@@ -10,48 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from colonnade.service.files.cells import (
-    Block,
-    Cells,
-    Column,
-    Integers,
-    Mask,
-    as_text,
-    encoded,
-    matches,
-)
+from colonnade.service.files.cells import Block, Cells, Integers, as_text, encoded
 from colonnade.service.files.columns import find_roles
-from colonnade.service.files.dates import find_date_order, lacks_year
 from colonnade.service.files.names import is_declared, is_value
 from colonnade.service.files.numbers import NumberReader, find_decimal
-from colonnade.service.files.read_options import (
-    DecimalMark,
-    ReadError,
-    ReadOptions,
-    counted,
-    quoted,
-)
+from colonnade.service.files.read_options import ReadOptions, counted, quoted
 from colonnade.service.files.samples import NESTED, Sample
 from colonnade.service.files.sheets import open_sheet
 from colonnade.service.files.source import WINDOWS, Source
-from colonnade.service.files.strays import Strays
+from colonnade.service.files.strays import Strays, without_totals
 from colonnade.service.files.stream_columns import could_interleave, interleaves
-from colonnade.service.files.time_columns import in_parts, joined
-from colonnade.service.files.times import (
-    TimeReader,
-    find_unit,
-    is_zoned,
-    no_such_zone,
-    packed_dates,
-    zone_in,
-)
+from colonnade.service.files.times import TimeReader, no_such_zone
 from colonnade.service.types.points import PLAIN_FIELD, text_code
 from colonnade.service.types.zones import zone_names
-
-_SUMMARY = (
-    r"(?i)^(?:grand |sub)?(?:totals?|sum|summe|gesamt|average|avg|mean|median|min|max|count)\b"
-)
-_ROUNDED_TIME = r"^\d[.,]\d{1,5}E\+\d\d$"  # All that Excel keeps of a long number.
 
 
 @dataclass(frozen=True)
@@ -83,9 +54,7 @@ class PointReader:
             self._doubts += [f"the text is read as {WINDOWS}; --encoding changes that"]
         self._numbers: list[NumberReader] = []
         self._strays = Strays(self._sheet.skipped)
-        self._time_in_parts = bool(roles.time) and in_parts(roles.time)
-        self._decimal = options.decimal or self._find_decimal()
-        self._time = self._time_reader(options) if roles.time else None
+        self._settle(options)
         self.labels: dict[float, str] = {}
         if options.stream_columns is None and not any(is_declared(s.name) for s in roles.streams):
             self._split_interleaved(options)
@@ -98,6 +67,25 @@ class PointReader:
         if filled := [sample for sample in used if sample.index in self._sheet.filled_down]:
             self._doubts.append(f"an empty cell of {_titles(filled)} is read as the one above it")
         self.has_time, self.has_streams = bool(roles.time), bool(self._roles.streams)
+
+    def _settle(self, options: ReadOptions) -> None:
+        """The decimal mark, and how the times are written."""
+        roles, self._time = self._roles, None
+        whole = [piece.sample for piece in roles.pieces[:1] if not piece.pair]
+        numeric = [s for s in roles.values + whole if s.kind == "number"]
+        columns = (s.column(block) for block in self._blocks() for s in numeric)
+        dates = [s.text for s in roles.time]
+        found = (
+            (options.decimal, [])
+            if options.decimal
+            else find_decimal(columns, self._sheet.separator, dates)
+        )
+        self._decimal, notes = found
+        if roles.time:
+            asides = [*self._sheet.skipped.values()]
+            asides += [s.text[0].as_py() for s in roles.unused if s.kind == "text"]
+            self._time = TimeReader(roles.pieces, self._blocks, options, self._decimal, asides)
+        self._doubts += notes + (self._time.notes if self._time else [])
 
     def __iter__(self) -> Iterator[FileRows]:
         for block, times, values in self._read():
@@ -112,15 +100,15 @@ class PointReader:
         amounts = [s for s in roles.values if s.index not in roles.categories]
         for block in self._blocks():
             if amounts and not self._strict:
-                time = self._column(block, roles.time[0]) if roles.time else None
-                columns = {s.index: self._column(block, s) for s in amounts}
+                time = roles.time[0].column(block) if roles.time else None
+                columns = {s.index: s.column(block) for s in amounts}
                 block = strays.sift(block, time, self._streams(block), columns)
             if not len(block.lines):
                 continue
-            times = self._time.read(self._time_column(block)) if self._time else None
+            times = self._time.read(block) if self._time else None
             values = np.empty((len(block.lines), len(numbers)))
             for i, sample in enumerate(roles.values):
-                column = self._column(block, sample)
+                column = sample.column(block)
                 worded = sample.index in roles.categories and sample.kind != "number"
                 values[:, i] = self._encode(column.cells) if worded else numbers[i].read(column)
             yield block, times, values
@@ -172,41 +160,11 @@ class PointReader:
         return [*notes, f"skipped {counted(len(skipped), noun)} without data: {shown}{more}"]
 
     def _blocks(self) -> Iterator[Block]:
-        """Without the totals that a spreadsheet puts under its data."""
         for block in self._sheet.blocks():
-            if self._sheet.separator and (totals := self._totals(block)).any():
-                for row in np.flatnonzero(totals):
-                    words = (cells[row].as_py() for cells in block.columns)
-                    self._sheet.skipped[int(block.lines[row])] = " ".join(words)
-                block = block.filter(~totals)
+            if self._sheet.separator:
+                block = without_totals(block, self._roles, self._sheet.skipped)
             if len(block.lines):
                 yield block
-
-    def _totals(self, block: Block) -> Mask:
-        roles, first = self._roles, block.columns[0]
-        if not roles.time:
-            labelled = 0 in roles.categories or any(s.index == 0 for s in roles.streams)
-            return matches(first, _SUMMARY) & (not labelled)
-        times = block.columns[roles.time[0].index]
-        undated = ~matches(times, r"\d")
-        if not undated.any():
-            return undated
-        totals = undated & (matches(first, _SUMMARY) | matches(times, _SUMMARY))
-        # Whatever else stands among the last totals belongs with them.
-        at_end = np.logical_and.accumulate(undated[::-1])[::-1]
-        return totals | (at_end & (totals & at_end).any())
-
-    def _column(self, block: Block, sample: Sample) -> Column:
-        name = sample.name or str(sample.index + 1)
-        return Column(name, block.columns[sample.index], block.lines, self._sheet.noun)
-
-    def _time_column(self, block: Block) -> Column:
-        time = self._roles.time
-        parts = [self._column(block, sample) for sample in time]
-        if not self._time_in_parts:
-            return parts[0]
-        cells = joined(time, [part.cells for part in parts])
-        return Column(" ".join(part.name for part in parts), cells, block.lines, self._sheet.noun)
 
     def _streams(self, block: Block) -> Cells | None:
         parts = [as_text(block.columns[sample.index]) for sample in self._roles.streams]
@@ -221,52 +179,6 @@ class PointReader:
         codes = [text_code(word) if word else np.nan for word in words]
         self.labels.update((code, word) for code, word in zip(codes, words, strict=True) if word)
         return np.array(codes, np.float64)[index]
-
-    def _find_decimal(self) -> DecimalMark:
-        numeric = [s for s in self._roles.values + self._roles.time if s.kind == "number"]
-        columns = (self._column(block, s) for block in self._blocks() for s in numeric)
-        decimal, doubt = find_decimal(columns, self._sheet.separator)
-        self._doubts += [doubt] if doubt else []
-        return decimal
-
-    def _time_reader(self, options: ReadOptions) -> TimeReader:
-        sample = self._roles.time[0]
-        unit, order = options.time_unit, options.date_order
-        numeric = sample.kind == "number" and not self._time_in_parts
-        numeric = numeric and (unit is not None or not packed_dates(sample.text))
-        if numeric and not unit and (first := next(self._blocks(), None)):
-            unit = find_unit(self._time_column(first), self._decimal)
-            if unit == "days":
-                self._doubts.append("times are read as spreadsheet dates; --time-unit changes that")
-        if numeric and matches(sample.text, _ROUNDED_TIME).all():
-            example = quoted(sample.text[0].as_py())
-            self._doubts.append(f"times such as {example} were rounded by a spreadsheet")
-        if not numeric and lacks_year(sample.text):
-            problem = f"column {quoted(sample.name)}: {quoted(sample.text[0].as_py())} has no year"
-            raise ReadError(f"{problem}. Add it, or go by row order", "time_column", "none")
-        if not order and not numeric:
-            order, doubt = find_date_order(map(self._time_column, self._blocks()))
-            self._doubts += [doubt] if doubt else []
-        zone = options.time_zone
-        if zone == "UTC" and (not numeric or unit == "days") and not is_zoned(sample.text):
-            zone = self._find_zone()
-        return TimeReader(numeric, unit, self._decimal, order or "day-first", zone)
-
-    def _find_zone(self) -> str:
-        """A column's heading settles it. A title may be about something else, and gets a note."""
-        heading = " ".join(sample.name for sample in self._roles.time)
-        if zone := zone_in(heading):
-            self._doubts += [
-                f"times are in {zone}, as their heading says; --time-zone changes that"
-            ]
-            return zone
-        cells = (s.text[0].as_py() for s in self._roles.unused if s.kind == "text")
-        for text in (heading, *self._sheet.skipped.values(), *cells):
-            if zone_in(text) is not None:
-                doubt = f"times are read as UTC despite {quoted(text)}; --time-zone changes that"
-                self._doubts.append(doubt)
-                break
-        return "UTC"
 
 
 def _field_names(values: Sequence[Sample]) -> tuple[str, ...]:

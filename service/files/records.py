@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,16 @@ from colonnade.service.files.cells import (
     RARE,
     Block,
     Cells,
+    Integers,
+    Sheet,
     check_width,
 )
-from colonnade.service.files.documents import rows_of
-from colonnade.service.files.names import is_time
+from colonnade.service.files.documents import flatten, is_record, rows_of
 from colonnade.service.files.read_options import ReadError, quoted
 from colonnade.service.files.source import Source
 
-Record = tuple[int, dict[str, Any]]  # Its line or position, and its flattened members.
-_MAX_DEPTH = 8
+Record = tuple[int, dict[str, Any]]  # Its line or position, and its members.
+Part = tuple[dict[str, Cells], Integers]  # Columns by name, and the line of each row.
 _OPENS = re.compile(r"\s*(\{|\[(?![A-Z]{4,}))")  # But not [WARN].
 _REMARK = re.compile(r"(?m)^[ \t]*(?:#|//|```).*")  # No line of JSON starts so.
 
@@ -39,62 +40,45 @@ def _has_data(line: str) -> bool:
     return bool(line.strip()) and not _REMARK.match(line)
 
 
-class JsonSheet:
+class JsonSheet(Sheet):
     """An object on each line, or one document that holds a list of them."""
 
-    has_header = True
-    separator = ""
-
     def __init__(self, source: Source, strict: bool) -> None:
-        self._source, self._rare = source, 0 if strict else RARE
-        self.skipped: dict[int, str] = {}
+        self._source, self._rare, self.skipped = source, 0 if strict else RARE, {}
         self._document = self._read_document()
         self.noun = "line" if self._document is None else "record"
         found: dict[str, None] = {}
-        for part in self._parts():
-            keys = (
-                part[0].column_names if isinstance(part, tuple) else (k for _, r in part for k in r)
-            )
-            found.update(dict.fromkeys(keys))
+        for columns, _ in self._parts():
+            found |= dict.fromkeys(columns)
             check_width(len(found))
         self.names = list(found)
         if not self.names:
             raise ReadError("there is no data")
 
     def blocks(self) -> Iterator[Block]:
-        for part in self._parts():
-            if isinstance(part, tuple):
-                table, first = part
-                have, rows = set(table.column_names), table.num_rows
-                columns = [
-                    table[n].combine_chunks() if n in have else pa.nulls(rows) for n in self.names
-                ]
-                yield Block(columns, first + np.arange(rows))
-                continue
-            records = iter(part)
-            while some := list(islice(records, BLOCK_CELLS // len(self.names))):
-                columns = [_cells([record.get(name) for _, record in some]) for name in self.names]
-                yield Block(columns, np.array([line for line, _ in some]))
+        step = BLOCK_CELLS // len(self.names)
+        for columns, lines in self._parts():
+            absent = pa.nulls(len(lines))
+            for at in range(0, len(lines), step):
+                rows = slice(at, at + step)
+                yield Block([columns.get(name, absent)[rows] for name in self.names], lines[rows])
 
-    def _read_document(self) -> list[Record] | None:
+    def _read_document(self) -> list[Part] | None:
         with self._source.text() as text:
             opening = list(islice(filter(_has_data, text), 2))
             if len(opening) > 1 and re.fullmatch(r"\s*(\{.*\}|\[[^[{]*\])\s*", opening[0]):
                 return None
         with self._source.text() as text:
-            document = _parse(_REMARK.sub("", text.read()), 1)
-        return [(number, dict(_flatten(row))) for number, row in enumerate(rows_of(document), 1)]
+            return list(_by_column(enumerate(rows_of(_parse(_REMARK.sub("", text.read()), 1)), 1)))
 
-    def _parts(self) -> Iterator[list[Record] | tuple[Any, int]]:
-        """Records, or an Arrow table and its first line where all lines are like the first."""
+    def _parts(self) -> Iterator[Part]:
         if self._document is not None:
-            yield self._document
+            yield from self._document
             return
         first = 1
         with self._source.text() as text:
             while lines := text.readlines(BLOCK_CHARACTERS):
-                table = _read_regular(lines, first)
-                yield list(self._records(lines, first)) if table is None else (table, first)
+                yield from _read_regular(lines, first) or _by_column(self._records(lines, first))
                 first += len(lines)
         if len(self.skipped) > self._rare * first:
             line, stray = min(self.skipped.items())
@@ -103,36 +87,47 @@ class JsonSheet:
     def _records(self, lines: Iterable[str], first: int) -> Iterator[Record]:
         for number, line in enumerate(lines, first):
             if _OPENS.match(line):
-                record = _parse(line, number)
-                is_row = isinstance(record, dict) and not _may_be_series(record)
-                for row in [record] if is_row else rows_of([record]):
-                    yield number, dict(_flatten(row))
+                item = _parse(line, number)
+                rows = [item] if isinstance(item, dict) and is_record(item) else rows_of([item])
+                yield from ((number, row) for row in rows)
             elif _has_data(line):
                 self.skipped[number] = line
 
 
-def _may_be_series(record: dict[str, Any]) -> bool:
-    lists = [name for name, member in record.items() if isinstance(member, list)]
-    return bool(lists) and not any(is_time(name) for name in record if name not in lists)
+def _by_column(records: Iterable[Record]) -> Iterator[Part]:
+    """In parts of bounded size, however many names the records have between them."""
+    rows, lines, names = [], [], dict[str, None]()
+    for line, record in chain(records, [(0, {})]):
+        if line:
+            rows.append(flatten(record))
+            lines.append(line)
+            names |= dict.fromkeys(rows[-1])
+            check_width(len(names))
+        if rows and (not line or len(rows) * len(names) >= BLOCK_CELLS):
+            columns = {_encodable(n): _cells([row.get(n) for row in rows]) for n in names}
+            yield columns, np.array(lines)
+            rows, lines = [], []
 
 
-def _read_regular(lines: list[str], first: int) -> Any:
+def _read_regular(lines: list[str], first: int) -> list[Part]:
+    """Arrow reads them if all lines are like the first."""
     data = "".join(lines).encode()
     model = _parse(lines[0], first) if _OPENS.match(lines[0]) else None
-    if not isinstance(model, dict) or len(data) < len(lines) * len(dict(_flatten(model))):
-        return None
+    if not isinstance(model, dict) or len(data) < len(lines) * len(flatten(model)):
+        return []
     try:
-        options = pyarrow.json.ParseOptions(
-            explicit_schema=pa.schema(_type_of(model)), unexpected_field_behavior="error"
-        )
+        parsing = pyarrow.json.ParseOptions(pa.schema(_type_of(model)), False, "error")
         reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-        table = _flat(pyarrow.json.read_json(pa.BufferReader(data), reading, options))
+        table = _flat(pyarrow.json.read_json(pa.BufferReader(data), reading, parsing))
     except (pa.ArrowException, UnicodeError):
-        return None
+        return []
+    columns = {
+        n: c.combine_chunks() for n, c in zip(table.column_names, table.columns, strict=True)
+    }
     return (
-        table
-        if table.num_rows == len(lines) and len(set(table.column_names)) == table.num_columns
-        else None
+        [(columns, first + np.arange(len(lines)))]
+        if table.shape == (len(lines), len(columns))
+        else []
     )
 
 
@@ -159,30 +154,16 @@ def _parse(text: str, first: int) -> Any:
         ) from None
 
 
-def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
-    if depth > _MAX_DEPTH:
-        raise ReadError(f"the JSON is nested more than {_MAX_DEPTH} deep")
-    for name, value in record.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{name}.", depth + 1)
-        else:
-            yield _encodable(prefix + name), "[…]" if isinstance(value, list) else value
-
-
 def _encodable(text: str) -> str:
     """JSON can spell half a surrogate pair; UTF-8 cannot."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _cells(values: list[Any]) -> Cells:
-    if all(
-        value is None or type(value) is float or (type(value) is int and abs(value) < 1e9)
-        for value in values
-    ):
+    if all(v is None or type(v) is float or (type(v) is int and abs(v) < 1e9) for v in values):
         return pa.array(values, pa.float64())
-    texts = [
-        v if v is None else _encodable(v) if isinstance(v, str) else json.dumps(v) for v in values
-    ]
+    values = ["[…]" if isinstance(v, list) else v for v in values]
+    texts = (v if v is None else _encodable(v) if type(v) is str else json.dumps(v) for v in values)
     return pa.array(texts, pa.string())
 
 
@@ -192,14 +173,9 @@ def _flat(table: Any) -> Any:
     return table
 
 
-class ParquetSheet:
-    has_header = True
-    separator = ""
-    noun = "row"
-
+class ParquetSheet(Sheet):
     def __init__(self, source: Source) -> None:
-        self._source = source
-        self.skipped: dict[int, str] = {}
+        self._source, self.skipped = source, {}
         self.names = next(self._tables()).column_names
         check_width(len(self.names))
 

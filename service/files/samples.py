@@ -9,7 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from colonnade.service.files import names
-from colonnade.service.files.cells import BLANK, Block, Cells, Sheet, floats, matches, tidy
+from colonnade.service.files.cells import (
+    BLANK,
+    TOTAL,
+    Block,
+    Cells,
+    Column,
+    Sheet,
+    floats,
+    matches,
+    tidy,
+    ungrouped,
+)
 from colonnade.service.files.header import Kind, kind_of
 from colonnade.service.files.numbers import FALSE, TRUE
 from colonnade.service.files.read_options import ReadError, quoted
@@ -26,6 +37,16 @@ class Sample:
     name: str
     text: Cells
     opening: Cells  # All its cells in the first block.
+    noun: str
+
+    def column(self, block: Block) -> Column:
+        name = self.name or str(self.index + 1)
+        return Column(name, block.columns[self.index], block.lines, self.noun)
+
+    @cached_property
+    def filled(self) -> Cells:
+        """As the cells of a date would be read: without totals, or marks in whole numbers."""
+        return ungrouped(self.text.filter(~matches(self.text, TOTAL)))
 
     @cached_property
     def kind(self) -> Kind:
@@ -101,7 +122,8 @@ def take_samples(sheet: Sheet) -> tuple[list[Sample], Block | None]:
         if all(map(len, texts)):
             break
     openings = first.columns if first else texts
-    return [Sample(i, name, texts[i], openings[i]) for i, name in enumerate(sheet.names)], first
+    columns = enumerate(zip(sheet.names, texts, openings, strict=True))
+    return [Sample(index, *column, sheet.noun) for index, column in columns], first
 
 
 def named(samples: list[Sample], name: str, option: str) -> Sample:

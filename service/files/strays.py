@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from colonnade.service.files.cells import (
     BLANK,
     RARE,
+    TOTAL,
     Block,
     Cells,
     Column,
@@ -17,12 +18,32 @@ from colonnade.service.files.cells import (
     matches,
     tidy,
 )
+from colonnade.service.files.columns import Roles
 from colonnade.service.files.dates import DATE
 from colonnade.service.files.names import is_time
 from colonnade.service.files.numbers import FALSE, NUMBER, TRUE, ZERO, are_plain
 from colonnade.service.files.read_options import ReadError, counted, quoted
 
 _WORDS = r"^\D*$|^\pL|\pL{3}"  # Unlike <0.5 or 1.2.3, which may be the very anomaly.
+
+
+def without_totals(block: Block, roles: Roles, skipped: dict[int, str]) -> Block:
+    """A total may stand above the data, under it, or after each group of rows."""
+    if roles.time:
+        times = [block.columns[sample.index] for sample in roles.time]
+        undated = ~matches(times[0], r"\d")
+        totals = np.logical_or.reduce([matches(cells, TOTAL) for cells in times])
+        for cells in block.columns if undated.any() else ():
+            totals |= undated & matches(cells, TOTAL)
+        # Whatever else stands among the last totals belongs with them.
+        at_end = np.logical_and.accumulate(undated[::-1])[::-1]
+        totals |= at_end & (totals & at_end).any()
+    else:
+        labelled = 0 in roles.categories or any(s.index == 0 for s in roles.streams)
+        totals = matches(block.columns[0], TOTAL) & (not labelled)
+    for row in np.flatnonzero(totals):
+        skipped[int(block.lines[row])] = " ".join(cells[row].as_py() for cells in block.columns)
+    return block.filter(~totals) if totals.any() else block
 
 
 class Strays:

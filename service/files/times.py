@@ -1,8 +1,9 @@
 """Turns a time column of any kind into microseconds since the epoch."""
 
 import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,19 +11,27 @@ import pyarrow.compute as pc
 
 from colonnade.service.files.cells import (
     BLANK,
+    Block,
     Cells,
     Column,
     Integers,
-    Mask,
     integers,
     is_text,
     matches,
     tidy,
 )
-from colonnade.service.files.dates import DATE, take_apart
-from colonnade.service.files.names import plain
+from colonnade.service.files.dates import are_packed, find_date_order, lacks_year, take_apart
+from colonnade.service.files.names import is_period, plain
 from colonnade.service.files.numbers import NumberReader
-from colonnade.service.files.read_options import DateOrder, DecimalMark, ReadError, TimeUnit, quoted
+from colonnade.service.files.periods import Piece
+from colonnade.service.files.read_options import (
+    DecimalMark,
+    ReadError,
+    ReadOptions,
+    TimeUnit,
+    quoted,
+)
+from colonnade.service.files.time_columns import SERIAL_DATES
 from colonnade.service.types.points import NO_TIME
 from colonnade.service.types.zones import zone_names
 
@@ -30,24 +39,104 @@ _DAY = 86_400_000_000
 _EARLIEST, _LATEST = -719_162 * _DAY, 2_932_897 * _DAY  # The years 1 to 9999.
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 _SERIAL_EPOCH = 25_569  # A spreadsheet's number for 1 January 1970.
-SERIAL_DATES = (20_000, 80_000)  # A spreadsheet's numbers for the years 1954 to 2119.
+_ROUNDED = r"^\d[.,]\d{1,5}E\+\d\d$"  # All that Excel keeps of a long number.
 _EXAMPLE = "is not a time such as 2026-01-31T12:00:00Z or 1769860800"
 _UNTIMED = ("time_column", "none")
 
 
-@dataclass(frozen=True)
 class TimeReader:
-    numeric: bool
-    unit: TimeUnit | None  # None: each number's size tells seconds from ms, µs and ns.
-    decimal: DecimalMark
-    order: DateOrder
-    zone: str  # An IANA name, or an offset such as +05:30.
+    """Settles how the times are written. `asides` are the file's titles and other loose text."""
 
-    def read(self, column: Column) -> Integers:
+    def __init__(
+        self,
+        pieces: list[Piece],
+        blocks: Callable[[], Iterable[Block]],
+        options: ReadOptions,
+        decimal: DecimalMark,
+        asides: list[str],
+    ) -> None:
+        self._pieces, self.decimal, self.zone = pieces, decimal, options.time_zone
+        self.unit, order = options.time_unit, options.date_order
+        self.notes: list[str] = []
+        sample = pieces[0].sample
+        is_packed = sample.kind == "number" and not self.unit and are_packed(sample.filled)
+        self._is_whole = pieces == [Piece(sample)] and not is_packed
+        self.numeric = self._is_whole and sample.kind == "number"
+        columns = map(self._column, blocks())
+        if self.numeric:
+            if not self.unit and (first := next(columns, None)):
+                self.unit = self._find_unit(first)
+            if matches(sample.text, _ROUNDED).all():
+                self.notes += [
+                    f"times such as {quoted(sample.text[0])} were rounded by a spreadsheet"
+                ]
+        elif lacks_year(sample.text):
+            problem = f"column {quoted(sample.name)}: {quoted(sample.text[0])} has no year"
+            raise ReadError(f"{problem}. Add it, or go by row order", *_UNTIMED)
+        elif not order:
+            order, self.notes = find_date_order(columns)
+        self.order = order or "day-first"
+        zoned = any((p.has("zone") | p.has("sign")).any() for p in take_apart(sample.text[:1]))
+        if self.zone == "UTC" and (not self.numeric or self.unit == "days") and not zoned:
+            self._find_zone(" ".join(piece.sample.name for piece in pieces), asides)
+
+    def _find_unit(self, column: Column) -> TimeUnit | None:
+        """None lets each number's size tell seconds from ms, µs and ns."""
+        try:
+            numbers = NumberReader(self.decimal).read(column)
+        except ReadError:
+            return None
+        known, name = ~np.isnan(numbers), plain(column.name)
+        if not known.any() or numbers[known].max() >= 6e8 or name.endswith(" s"):
+            return None
+        if name.endswith(" ms"):
+            return "ms"
+        low, high, place = (
+            numbers[known].min(),
+            numbers[known].max(),
+            column.place(int(known.argmax())),
+        )
+        if not SERIAL_DATES[0] <= low <= high <= SERIAL_DATES[1]:
+            if is_period(name) and 1000 < low <= high < 1e8:
+                raise ReadError(
+                    f"{place} is not a date. Rewrite it, or for seconds", "time_unit", "s"
+                )
+            return None
+        if not (
+            is_period(name) or re.search("dat|day|week|month", name) or (numbers[known] % 1).any()
+        ):
+            problem = f"{place} could be a spreadsheet date or seconds"
+            raise ReadError(problem, "time_unit", "days", "s")
+        self.notes += ["times are read as spreadsheet dates; --time-unit changes that"]
+        return "days"
+
+    def _find_zone(self, heading: str, asides: list[str]) -> None:
+        """A column's heading settles it. A title may be about something else, and gets a note."""
+        if zone := _zone_in(heading):
+            self.zone = zone
+            self.notes += [f"times are in {zone}, as their heading says; --time-zone changes that"]
+        elif text := next((t for t in (heading, *asides) if _zone_in(t) is not None), None):
+            self.notes += [
+                f"times are read as UTC despite {quoted(text)}; --time-zone changes that"
+            ]
+
+    def _column(self, block: Block) -> Column:
+        columns = [piece.sample.column(block) for piece in self._pieces]
+        if self._is_whole:
+            return columns[0]
+        texts = (piece.spell(block.columns[piece.sample.index]) for piece in self._pieces)
+        cells = pc.binary_join_element_wise(*texts, "").fill_null("")
+        return replace(columns[0], name=" ".join(each.name for each in columns), cells=cells)
+
+    def read(self, block: Block) -> Integers:
+        column = self._column(block)
         if pa.types.is_temporal(column.cells.type):
             times = self._from_typed(column.cells)
         elif self.numeric:
-            times = self._from_mixed(column)
+            try:
+                times = self._from_numbers(column)
+            except ReadError:  # A client may have put a written date among them.
+                times = self._from_text(column)
         else:
             times = self._from_text(column)
         beyond = (times != NO_TIME) & ((times < _EARLIEST) | (times >= _LATEST))
@@ -72,13 +161,6 @@ class TimeReader:
         except pa.ArrowInvalid:
             raise no_such_zone(self.zone) from None
         return _microseconds(zoned)
-
-    def _from_mixed(self, column: Column) -> Integers:
-        """Numbers, among which a client may have put a written date."""
-        try:
-            return self._from_numbers(column)
-        except ReadError:
-            return self._from_text(column)
 
     def _from_numbers(self, column: Column) -> Integers:
         numbers = NumberReader(self.decimal).read(column)
@@ -135,11 +217,7 @@ def no_such_zone(name: str) -> ReadError:
     return ReadError(problem, "time_zone", "Area/City")
 
 
-def is_zoned(text: Cells) -> bool:
-    return any((parts.has("zone") | parts.has("sign")).any() for parts in take_apart(text[:1]))
-
-
-def zone_in(heading: str) -> str | None:
+def _zone_in(heading: str) -> str | None:
     """The zone that a heading names; empty if it speaks of one that cannot be told for sure."""
     lead = r"(?i)(?:UTC|GMT|[(\[](?=[-+−]\d\d:))"
     if found := re.search(lead + r" ?([-+−])([01]?\d)(?::?([0-5]\d))?\b(?![.,]\d)", heading):
@@ -161,30 +239,3 @@ def _some(column: Column, rows: Integers) -> Column:
 
 def _microseconds(cells: Cells) -> Integers:
     return integers(cells.cast(pa.int64()).fill_null(NO_TIME))
-
-
-def packed_dates(text: Cells) -> bool:
-    """Whether a column of digits holds 20240131 or 202401311200 rather than epoch times."""
-    dated: Mask = matches(text, DATE.pattern)
-    # A few epoch seconds can pass for yyyymmddhh by chance.
-    return bool(dated.all()) and (len(text) > 20 or not matches(text, r"^\d{10}(?:\.|$)").any())
-
-
-def find_unit(sample: Column, decimal: DecimalMark) -> TimeUnit | None:
-    """A spreadsheet's serial dates, or small numbers whose heading gives their unit."""
-    try:
-        numbers = NumberReader(decimal).read(sample)
-    except ReadError:
-        return None
-    known = ~np.isnan(numbers)
-    (low, high), name = SERIAL_DATES, plain(sample.name)
-    if not known.any() or (numbers[known] > 1e11).any():
-        return None
-    if name.endswith(" ms") and (numbers[known] < 6e8).all():
-        return "ms"
-    if name.endswith(" s") or not ((numbers[known] >= low) & (numbers[known] <= high)).all():
-        return None
-    if re.search("dat|day|week|month", name) or (numbers[known] % 1).any():
-        return "days"
-    problem = f"{sample.place(int(known.argmax()))} could be a spreadsheet date or seconds"
-    raise ReadError(problem, "time_unit", "days", "s")

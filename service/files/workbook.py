@@ -14,12 +14,15 @@ import sys
 import zipfile
 from collections.abc import Iterator
 from datetime import timedelta
+from itertools import zip_longest
 from typing import IO, Any
 
 from colonnade.service.files.read_options import ReadError, ReadOptions, TooLarge, quoted
 
 MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 MAX_BYTES = 1 << 30  # Unpacked, unless the caller has a lower limit.
+_FIGURE = re.compile(r"\W{0,2}\d+([., ]\d{3})*([.,]\d+)?(e.\d+)? ?\D{0,4}")
+_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d|\d{4}-[WQ]?\d|\d{10,13}(\.0)?$")
 _SPARSE = "a sheet spans too many cells; delete any that lie far from its table"
 
 
@@ -66,15 +69,26 @@ def _choose(book: Any, wanted: str | None) -> list[str]:
         if (chosen := keys.get(wanted.casefold().strip())) is None:
             raise ReadError(f"there is no sheet {quoted(wanted)}", "sheet", *names[:12])
         return [chosen, *(name for name in shown if name != chosen and name in names)]
-    lengths = {
-        name: sum(bool(re.search(r"\d", str(row))) for row in _rows(book, name))
-        for name in names
-        if name in shown
-    }
-    if not (filled := [name for name in lengths if lengths[name]]):
+    weights = {name: _weight(_rows(book, name)) for name in names if name in shown}
+    if not (filled := [name for name in weights if weights[name]]):
         raise ReadError("there is no data")
-    # The first, unless it is a cover or a summary that is much shorter than another.
-    return sorted(filled, key=lambda name: 2 * lengths[name] < max(lengths.values()))
+    # The first, unless it is a cover, notes or a summary with much less data than another.
+    return sorted(filled, key=lambda name: 2 * weights[name] < max(weights.values()))
+
+
+def _weight(rows: Iterator[list[Any]]) -> int:
+    """A row counts if it has a digit, more if it has a figure, and most with a time beside that."""
+    total, above = 0, list[Any]()
+    for row in rows:
+        # A figure that is one more than the one above only numbers its row.
+        cells = [
+            str(c) for c, a in zip_longest(row, above) if not (type(a) is float and c == a + 1)
+        ]
+        figures = sum(bool(_FIGURE.fullmatch(cell)) for cell in cells)
+        is_timed = figures and any(map(_DATE.match, cells))
+        total += 1000 if is_timed else 100 if figures else bool(re.search(r"\d", str(row)))
+        above = row
+    return total
 
 
 def _rows(book: Any, name: str) -> Iterator[list[Any]]:

@@ -83,6 +83,46 @@ def test_a_second_series_that_no_column_names_gets_a_note():
     assert "another series" not in read(late).notes
 
 
+@pytest.mark.parametrize("total", [",999,Grand total", "Total,999", "Gesamtergebnis,999"])
+def test_a_total_may_stand_above_rows_that_are_sorted_by_value(total):
+    days = [START + timedelta(n) for n in range(60)]
+    rows = sorted(zip(VALUES, days, strict=True), reverse=True)
+    titles = f"# ------\n# Shop\n# 20260316-20260514\n# ------\n\nDate,Users\n{total}\n"
+    found = read(titles + lines(*((f"{day:%Y%m%d}", value) for value, day in rows)))
+    assert (found.times, found.values) == (days, VALUES)
+
+
+COUNTS = [900 + n * 37 % 200 for n in range(60)]
+
+
+def daily(separator, form, write, other=lambda n: ""):
+    rows = (
+        f"{START + timedelta(n):{form}}{separator}{write(c)}{other(n)}"
+        for n, c in enumerate(COUNTS)
+    )
+    return "\n".join([f"Tag{separator}a{other(0) and separator + 'b'}", *rows])
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("form", ["%d.%m.%Y", "%F"])
+def test_whole_numbers_in_the_column_show_a_thousands_mark(separator, form):
+    found = read(daily(separator, form, lambda count: f"{count:_}".replace("_", ".")))
+    assert (found.values, "is read as thousands" in found.notes) == (COUNTS, True)
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_sentinel_or_another_column_shows_no_thousands_mark(separator):
+    write = lambda count: "999" if count == 900 else f"{count / 100:.3f}"  # noqa: E731
+    found = read(daily(separator, "%F", write, lambda n: f"{separator}{n + 500}"))
+    assert found.values[1] == [9.37, 501]
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_a_point_that_nothing_settles_beside_dotted_dates_is_a_question(separator):
+    with pytest.raises(ReadError, match=r"'1\.900' could be a fraction or thousands"):
+        read(daily(separator, "%d.%m.%Y", lambda count: f"{count / 1000 + 1:.3f}"))
+
+
 def test_figures_beside_the_table_are_not_scored():
     content = table("time,load,,", lambda t, v, i: f"{t},{v},,{'5.1' * (i == 2)}")
     assert read(content).values == VALUES

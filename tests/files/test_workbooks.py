@@ -52,6 +52,19 @@ def test_the_sheet_is_found_or_chosen():
         read(content, sheet="May")
 
 
+@pytest.mark.parametrize(
+    "note",
+    [
+        lambda n: (f"Item {n}", "crew 7"),
+        lambda n: (n, ROWS[0][0], "ok"),
+        lambda n: ("limit", n * 2.5),
+    ],
+)
+def test_a_long_sheet_of_notes_is_passed_over(note):
+    found = read(workbook(Notes=[("Note", "Text"), *map(note, range(200))], Data=CLEAN))
+    assert (found.values, "read sheet 'Data', not 'Notes'" in found.notes) == (VALUES, True)
+
+
 def test_a_merged_label_names_each_of_its_rows():
     def merge(book):
         book["Data"].merge_cells("A2:A61")
