@@ -8,8 +8,19 @@ if TYPE_CHECKING:
     from colonnade.service.detect.detector import Detector, Result
     from colonnade.service.detect.detector_set import DetectorSet
     from colonnade.service.detect.region import Region
+    from colonnade.service.tables.dataset import score_dataset
+    from colonnade.service.tables.table import score_table
 
-__all__ = ["Client", "Detector", "DetectorSet", "Region", "Result", "ServiceError"]
+__all__ = [
+    "Client",
+    "Detector",
+    "DetectorSet",
+    "Region",
+    "Result",
+    "ServiceError",
+    "score_dataset",
+    "score_table",
+]
 __version__ = "0.2.0"
 
 # Loaded on first use, so that the command line starts without Numba.
@@ -20,6 +31,8 @@ _HOMES = {
     "Region": "colonnade.service.detect.region",
     "Result": "colonnade.service.detect.detector",
     "ServiceError": "colonnade.service.client",
+    "score_dataset": "colonnade.service.tables.dataset",
+    "score_table": "colonnade.service.tables.table",
 }
 
 

@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -16,13 +17,23 @@ from colonnade.kernels.cgroup import allowed_cores
 # Streams differ in cost and cores in speed, so each core takes many short runs to finish together.
 RUNS_PER_CORE = 16
 _THREAD_BYTES = 2 << 20  # About the least that is worth copying on a thread of its own.
-_QUOTA = allowed_cores()
+_quotas = [allowed_cores()]
 
 
 def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
-        return int(min(len(os.sched_getaffinity(0)), _QUOTA))
-    return os.cpu_count() or 1
+        return int(min(len(os.sched_getaffinity(0)), *_quotas))
+    return int(min(os.cpu_count() or 1, *_quotas))
+
+
+@contextmanager
+def at_most_cores(cores: int) -> Iterator[None]:
+    """For a process that a scheduler has given a share of the machine."""
+    _quotas.append(cores)
+    try:
+        yield
+    finally:
+        _quotas.remove(cores)
 
 
 @cache

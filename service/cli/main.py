@@ -14,6 +14,7 @@ from colonnade.service.cli import (
     bench_kernel,
     bench_memory,
     bench_service,
+    bench_table,
     doctor,
     encoder,
     rules,
@@ -42,6 +43,7 @@ app.command()(worker.worker)
 app.command()(doctor.doctor)
 bench.command()(bench_accuracy.accuracy)
 bench.command()(bench_kernel.kernel)
+bench.command()(bench_table.table)
 bench.command()(bench_exchange.exchange)
 bench.command()(bench_memory.memory)
 bench.command()(bench_service.service)
