@@ -12,7 +12,7 @@ from colonnade import __version__
 from colonnade.service.alerting.alerter import open_alerter, read_rules
 from colonnade.service.api import schemas, server
 from colonnade.service.api.errors import handle_errors
-from colonnade.service.api.guard import Guard, is_loopback
+from colonnade.service.api.guard import Guard, Keys, is_loopback
 from colonnade.service.api.intake import Intake
 from colonnade.service.api.routes import (
     backup,
@@ -50,13 +50,19 @@ _ROUTES = (
 @dataclass(frozen=True)
 class Options(Config):
     api_key: str | None = None
+    read_key: str | None = None
+    write_key: str | None = None
     no_auth: bool = False
     rules: Path | None = None
     demo: bool = False
 
+    @property
+    def keys(self) -> Keys:
+        return Keys(self.api_key, self.read_key, self.write_key)
+
 
 def serve(options: Options, host: str, port: int) -> None:
-    if not (is_loopback(host) or options.api_key or options.no_auth):
+    if not (options.keys or is_loopback(host) or options.no_auth):
         raise ValueError(
             f"anyone who can reach {host} could read and write: set --api-key "
             "(COLONNADE_API_KEY), or pass --no-auth if the network is trusted"
@@ -95,7 +101,7 @@ def create_app(options: Options) -> FastAPI:
     handle_errors(app)
     app.add_middleware(Shortcut, [*points.router.routes, *prometheus.router.routes])
     app.add_middleware(Intake, options.max_body_bytes)
-    app.add_middleware(Guard, options.api_key, options.no_auth)
+    app.add_middleware(Guard, options.keys, options.no_auth)
     app.add_middleware(Timing)
     # This builds the routes now. At the first request, FastAPI's warning filters would race with
     # those of Numba, which is compiling by then, and pydantic's warnings would reach the log.

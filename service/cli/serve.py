@@ -38,7 +38,11 @@ def serve(
     data_dir: Annotated[Path, _server("data-dir", "Where all state is kept.")] = Path(
         "colonnade-data"
     ),
-    api_key: Annotated[str | None, _server("api-key", "Required of every caller.")] = None,
+    api_key: Annotated[str | None, _server("api-key", "Its holder may do anything.")] = None,
+    read_key: Annotated[str | None, _server("read-key", "Its holder may only read.")] = None,
+    write_key: Annotated[
+        str | None, _server("write-key", "Its holder may only send points.")
+    ] = None,
     no_auth: Annotated[bool, _server("no-auth", "Listen beyond loopback without a key.")] = False,
     rules: Annotated[Path | None, _server("rules", "Rules and notifications, in YAML.")] = None,
     demo: Annotated[bool, _server("demo", "Feed in generated streams.")] = False,
@@ -93,6 +97,8 @@ def serve(
     options = app.Options(
         data_dir=data_dir,
         api_key=api_key.strip() if api_key else None,
+        read_key=read_key.strip() if read_key else None,
+        write_key=write_key.strip() if write_key else None,
         no_auth=no_auth,
         rules=rules,
         demo=demo,

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from base64 import urlsafe_b64encode
 
 import numpy as np
@@ -10,6 +11,7 @@ from starlette.testclient import WebSocketDenialResponse
 from typer.testing import CliRunner
 
 from colonnade.service.api import server
+from colonnade.service.app import _ROUTES
 from colonnade.service.cli.main import app
 from support.server import serving
 from support.streams import arrow_body, problem
@@ -39,6 +41,7 @@ def answers(http, **options):
     [
         (["--host", "0.0.0.0"], "--api-key"),
         (["--host", "0.0.0.0", "--api-key", " "], "--api-key"),
+        (["--api-key", "same", "--write-key", "same"], "must differ"),
         (["--history-size", "lots"], "--history-size"),
         (["--idle-after", "5"], "--idle-after"),
     ],
@@ -64,6 +67,58 @@ def test_a_key_covers_all_but_the_probes(tmp_path):
         assert answers(http, headers=key)
         as_a_browser = ["colonnade", f"bearer.{urlsafe_b64encode(b's3cret').decode()}"]
         assert answers(http, subprotocols=as_a_browser)
+
+
+SENDING = {"/v1/points", "/v1/streams/{id}/points", "/api/v1/write", "/v1/metrics"}
+COPYING = {"/v1/backup", "/v1/streams/{id}/snapshot"}
+PUBLIC = {
+    "/",
+    "/favicon.ico",
+    "/static/{name:path}",
+    "/healthz",
+    "/readyz",
+    "/docs",
+    "/docs/{name}",
+}
+
+
+def test_each_key_opens_its_own_routes_and_no_other(tmp_path):
+    def bearer(key):
+        return {"Authorization": f"Bearer {key}"}
+
+    routes = [route for module in _ROUTES for route in module.router.routes]
+    calls = [(method, route.path) for route in routes for method in getattr(route, "methods", ())]
+    assert len(calls) > 40
+    with serving(tmp_path, api_key="all", read_key="read", write_key="write") as http:
+        for method, path in calls:
+            allowed = {"all"}
+            if path in PUBLIC:
+                allowed |= {"read", "write", "wrong"}
+            elif method == "GET" and path not in COPYING:
+                allowed.add("read")
+            elif path in SENDING:
+                allowed.add("write")
+            for key in ("wrong", "read", "write", "all"):
+                reply = http.request(method, re.sub(r"\{.*?\}", "1", path), headers=bearer(key))
+                refusal = None if key in allowed else 401 if key == "wrong" else 403
+                assert reply.status_code == refusal or not refusal, (method, path, key)
+                assert reply.status_code not in (401, 403) or refusal, (method, path, key)
+
+        assert (
+            answers(http, headers=bearer("write")) and denial(http, headers=bearer("read")) == 403
+        )
+        assert answers(http, subprotocols=["colonnade", "bearer.d3JpdGU"])
+        assert http.get("/v1/streams/a", headers=bearer("read")).json()["points_seen"] == 2
+        # However a path is spelled, the guard and the router agree on its route.
+        for path in (
+            "/v1/%62ackup",
+            "/v1%2Fbackup",
+            "/v1/backup%0A",
+            "/v1/%73treams/a/snapshot%0A",
+        ):
+            assert http.get(path, headers=bearer("read")).status_code in (403, 404), path
+        for path in ("/v1/streams/a%2Fpoints/reset", "/v1/streams/a/reset%2Fpoints"):
+            problem(http.post(path, headers=bearer("write")), 403, "forbidden")
 
 
 @pytest.mark.parametrize("origin", ["https://other.test", "http://localhost:9", "null"])

@@ -7,9 +7,9 @@ const REPLIES_KEPT = 40;
 
 /** A problem document; the status is 0 if the server did not answer. */
 class ApiError extends Error {
-  constructor({ status, detail, field }) {
+  constructor({ status, code, detail, field }) {
     super(detail);
-    Object.assign(this, { status, field });
+    Object.assign(this, { status, code, field });
   }
 }
 

@@ -53,7 +53,7 @@ async function guard(requests, part = "view") {
     showFault(part, (await requests()) ?? "");
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;
-    if (error.status === 401) lock();
+    if (error.status === 401 || (error.code === "forbidden" && part === "status")) lock();
     else showOutage(part, error.message);
   } finally {
     clearTimeout(watchdog);
