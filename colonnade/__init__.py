@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from colonnade.service.detect.detector_set import DetectorSet
     from colonnade.service.detect.region import Region
     from colonnade.service.tables.dataset import score_dataset
+    from colonnade.service.tables.evaluate import evaluate
     from colonnade.service.tables.table import score_table
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Region",
     "Result",
     "ServiceError",
+    "evaluate",
     "score_dataset",
     "score_table",
 ]
@@ -31,6 +33,7 @@ _HOMES = {
     "Region": "colonnade.service.detect.region",
     "Result": "colonnade.service.detect.detector",
     "ServiceError": "colonnade.service.client",
+    "evaluate": "colonnade.service.tables.evaluate",
     "score_dataset": "colonnade.service.tables.dataset",
     "score_table": "colonnade.service.tables.table",
 }

@@ -104,6 +104,7 @@ class Detector:
             self.settings,
             pandas_index(values),
             scores.ongoing,
+            scores.flags,
         )
 
     def _score_in_time_order(self, points: Points) -> Scores:

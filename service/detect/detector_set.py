@@ -41,6 +41,7 @@ class SetResult:
         scored: tuple[NDArray[Any], NDArray[np.int64], Settings, Any],
     ) -> None:
         self.streams, self._scores = streams, scores
+        self._columns = {stream: column for column, stream in enumerate(streams)}
         self.anomaly_score, self.raw_score = scores.anomaly_score, scores.raw_score
         self.is_anomaly, self.expected = scores.is_anomaly, scores.expected
         self.lower, self.upper, self.ongoing = scores.lower, scores.upper, scores.ongoing
@@ -62,9 +63,7 @@ class SetResult:
         return iter(self.streams)
 
     def __getitem__(self, stream: Any) -> Result:
-        if stream not in self.streams:
-            raise KeyError(stream)
-        own, scores = np.s_[:, self.streams.index(stream)], self._scores
+        own, scores = np.s_[:, self._columns[stream]], self._scores
         return Result(
             **{name: getattr(scores, name)[own] for name in _NUMBERS},
             status=_STATUSES[scores.status[own]],
@@ -75,6 +74,7 @@ class SetResult:
             timestamps=self._timestamps[own].copy(),
             settings=self._settings,
             index=self._index,
+            alert_flags=scores.flags[own],
         )
 
     def __repr__(self) -> str:

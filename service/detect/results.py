@@ -46,6 +46,8 @@ class Result:
     index: Any = None
     # From an alert until its trouble ends. Last, so that the others keep their positions.
     ongoing: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, np.bool_))
+    # What `evaluate` needs beside the score, to tell the alerts at another threshold.
+    alert_flags: NDArray[np.uint8] = field(default_factory=lambda: np.zeros(0, np.uint8))
 
     def __len__(self) -> int:
         return len(self.status)

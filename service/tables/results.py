@@ -13,6 +13,7 @@ from colonnade.service.tables.columns import Roles, in_parallel
 from colonnade.service.tables.grouping import filled
 from colonnade.service.types.points import REASONS, STATUSES, Points, Scores, Status
 
+_SCORES = (*ScoredPoint._fields, "flags")
 _WORDS = {"status": STATUSES, "reason": REASONS}
 
 
@@ -22,7 +23,7 @@ class Results:
     def __init__(self, rows: int, roles: Roles) -> None:
         self.roles, none = roles, np.zeros(1, np.int64)
         missing = Scores.missing(Points(np.zeros(1, np.int32), np.arange(2), none, np.zeros(1)))
-        self.columns = {n: filled(rows, getattr(missing, n)[0]) for n in ScoredPoint._fields}
+        self.columns = {n: filled(rows, getattr(missing, n)[0]) for n in _SCORES}
         self.contributions = np.zeros((len(roles.values) * roles.has_fields, rows))
 
     def joined_to(self, frame: "nw.DataFrame[Any]") -> Any:
@@ -40,11 +41,13 @@ class Results:
         return frame.with_columns(*results.iter_columns()).to_native()
 
     def _all_columns(self) -> dict[str, Any]:
+        columns = dict(self.columns)
+        columns["alert_flags"] = columns.pop("flags")
         if not self.roles.has_fields:
-            return dict(self.columns)
+            return columns
         self.contributions[:, self.columns["status"] >= Status.MISSING] = np.nan
         names = (f"contribution_{name}" for name in self.roles.values)
-        return self.columns | dict(zip(names, self.contributions, strict=True))
+        return columns | dict(zip(names, self.contributions, strict=True))
 
 
 def _out_of_the_way(own: Sequence[str], results: Sequence[str]) -> dict[str, str]:

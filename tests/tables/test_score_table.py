@@ -17,7 +17,7 @@ from colonnade.service.tables import columns, grouping, scoring
 from support.frames import KINDS, as_pandas, long_table
 from support.models import DEVICES
 
-RESULTS = list(ScoredPoint._fields)
+RESULTS = [*ScoredPoint._fields, "alert_flags"]
 
 
 @pytest.fixture(autouse=True, scope="module")
