@@ -343,15 +343,25 @@ class Client:
             datetime.fromisoformat(reached) if reached else None,
         )
 
-    def relearn(self, stream: str) -> StreamInfo:
-        """Move a stream to the newest algorithm and model, taught from its stored history."""
-        return _typed(StreamInfo, self.request("POST", f"{_path(stream)}/relearn").json())
+    def relearn(self, stream: str, *, allow_less: bool = False) -> StreamInfo:
+        """Give a stream a new model, of the preset of new streams, taught from stored history.
+
+        Without `allow_less`, it is refused if the present model has learned more than that.
+        """
+        path, query = f"{_path(stream)}/relearn", _query(allow_less=allow_less)
+        return _typed(StreamInfo, self.request("POST", path, params=query).json())
 
     def relearn_many(
-        self, match: str | None = None, search: str = "", *, force: bool = False
+        self,
+        match: str | None = None,
+        search: str = "",
+        *,
+        force: bool = False,
+        allow_less: bool = False,
     ) -> Relearned:
-        """Those with an older algorithm, or with `force` all, that a selector and words pick."""
-        query, result = _query(match=match, search=search, force=force), Relearned([], {})
+        """Those with another preset, or with `force` all, that a selector and words pick."""
+        query = _query(match=match, search=search, force=force, allow_less=allow_less)
+        result = Relearned([], {})
         while True:
             page = self.request("POST", "/v1/relearn", params=query).json()
             result.streams.extend(page["relearned"])

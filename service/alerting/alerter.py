@@ -68,6 +68,7 @@ class Alerter:
             core.follower.pacer,
         )
         self.configurer, self.responses = Configurer(core), Responses(core, self.tracker)
+        core.streams.marks_of = self.responses.marks_of
         self.maintenance = Maintenance(core, partial(setattr, self.tracker, "schedule"))
         self._senders: list[asyncio.Task[None]] = []
         self._reloading = asyncio.Lock()

@@ -247,6 +247,16 @@ def read(db: sqlite3.Connection, numbers: list[int]) -> list[Incident]:
     return _parse(db.execute(query, (orjson.dumps(numbers).decode(),)))
 
 
+def expected(db: sqlite3.Connection, stream: str) -> list[Incident]:
+    """Those that are marked so, in the order of their marking."""
+    query = (
+        "SELECT record FROM fleet_incidents WHERE stream = ? "
+        "AND json_extract(record, '$.feedback.expected') "
+        "ORDER BY json_extract(record, '$.feedback.at')"
+    )
+    return _parse(db.execute(query, (stream,)))
+
+
 def resolved_members(db: sqlite3.Connection, groups: list[int]) -> list[Incident]:
     query = f"SELECT record FROM fleet_incidents WHERE {_GROUP} = ? AND +closed IS NOT NULL"
     return [one for group in groups for one in _parse(db.execute(query, (group,)))]

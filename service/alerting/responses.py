@@ -71,6 +71,10 @@ class Responses:
             await self._take_back(await self.incident(number))
         return await self.incident(number)
 
+    async def marks_of(self, stream: str, key: int) -> list[dict[str, Any]]:
+        found = await self._core.follower.read(lambda db: incidents.expected(db, stream))
+        return [_mark(incident) for incident in found if incident.stream_key == key]
+
     async def _take_back(self, incident: Incident) -> None:
         if _is_expected(incident):
             detail = "the stream has learned that this was expected; relearn it to take that back"

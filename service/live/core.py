@@ -80,7 +80,9 @@ class Core:
         self.loop = loop = Loop(scheduler, registry, self.placement, writer)
         snapshots = Snapshots(config, *models, loop, store, metrics)
         self.upkeep = upkeep = Upkeep(config, registry, store, follower, snapshots)
-        self.streams = Streams(config, *models, loop, store, follower, upkeep, initial_settings)
+        self.streams = Streams(
+            config, *models, loop, store, follower, upkeep, self.pauses, initial_settings
+        )
         self.observers, self.expiry = self.streams.observers, Expiry(self.streams, metrics)
         metrics.registry.register(Levels(self._gauges, self._counters))
 

@@ -19,6 +19,7 @@ from colonnade.service.live.follower import Follower, Removal
 from colonnade.service.live.ids import Ids
 from colonnade.service.live.loop import Loop
 from colonnade.service.live.observer import Observer
+from colonnade.service.live.pauses import Pauses
 from colonnade.service.live.placement import Placement, unserved
 from colonnade.service.live.recovery import Recovery
 from colonnade.service.live.registry import Registry
@@ -36,7 +37,7 @@ from colonnade.service.store.receipts import Receipt
 from colonnade.service.store.store import Statements, Store
 from colonnade.service.types import clock
 from colonnade.service.types.forecast import Forecast
-from colonnade.service.types.points import NO_TIME
+from colonnade.service.types.points import NO_TIME, Status
 from colonnade.service.types.problems import Problem, invalid
 from colonnade.service.types.settings import NEWEST_ALGORITHM, Settings, SettingsError
 
@@ -44,6 +45,10 @@ T = TypeVar("T")
 
 _CATCHING_UP_ROUNDS = 3  # Before a relearning holds its stream for the points that are left.
 _LAST_TIME = "last_timestamp"  # The note in an exported snapshot, in microseconds.
+
+
+async def _no_marks(stream_id: str, key: int) -> list[dict[str, Any]]:
+    return []
 
 
 @dataclass
@@ -59,7 +64,10 @@ class Streams:
     store: Store
     follower: Follower
     upkeep: Upkeep
+    pauses: Pauses
     initial_settings: Callable[[str], Settings]
+    # By a stream's id and key, the arguments of each `expect` that has not been taken back.
+    marks_of: Callable[[str, int], Awaitable[list[dict[str, Any]]]] = _no_marks
     observers: list[Observer] = field(default_factory=list)
 
     async def configure(
@@ -190,8 +198,10 @@ class Streams:
 
         return await self.loop.run(Ids.of([stream_id]), work)
 
-    async def relearn(self, stream_id: str, receipt: Receipt | None = None) -> None:
-        """Move a stream to the newest algorithm and to the preset of new streams.
+    async def relearn(
+        self, stream_id: str, receipt: Receipt | None = None, allow_less: bool = False
+    ) -> None:
+        """Give a stream a new model, of the preset of new streams, and teach it stored history.
 
         Until the one commit that imports the new model, the stream is as it was.
         """
@@ -213,16 +223,21 @@ class Streams:
 
         async def take_over(successor: Successor, handles: Handles) -> None:
             await catch_up(successor)
-            if successor.position and not successor.points:
+            marks = await self.marks_of(stream_id, key)
+            snapshot = await successor.finish(_changed(registry.settings[handle], newest), marks)
+            progress = registry.progress[handle]
+            seen = int(progress["scored"] + registry.state["seen_offset"][handle])
+            if seen and not snapshot.points_seen:
                 raise Problem(409, "no_history", "the stream has no stored points to learn from")
-            snapshot = await successor.finish(_changed(registry.settings[handle], newest))
+            if not allow_less:
+                successor.check_worth(snapshot, seen, progress["last_status"] == Status.OK)
             await self._import(handles, snapshot, NO_TIME, receipt)
 
         async def teach(spare: Handles) -> None:
             registry.begin(spare, [settings])
             registry.progress["position"][spare] = 1  # It has its stream's claim to a slot.
             place = await self.recovery.require(int(spare[0]), self.groups.pools)
-            successor = Successor(self.placement, *place, key)
+            successor = Successor(self.placement, self.pauses, *place, handle, key)
             for _ in range(_CATCHING_UP_ROUNDS):
                 await catch_up(successor)
             await self._once(stream_id, receipt, partial(take_over, successor))

@@ -169,13 +169,14 @@ def test_a_relearned_stream_gains_a_band_and_a_forecast(client):
 def test_a_selection_relearns_a_page_at_a_time(client):
     names = [f'up{{job="{job}",pod="{pod}"}}' for job in ("api", "web") for pod in range(3)]
     for name in names:
-        client.configure(name, algorithm=1)
+        client.configure(name, model="default")
     query = {"match": '{job=~"a.*"}', "limit": 2}
     first = client.request("POST", "/v1/relearn", params=query).json()
     assert first == {"relearned": names[:2], "refused": [], "next_cursor": names[1]}
     assert client.relearn_many('{job="api"}').streams == names[2:3]
     assert client.relearn_many(search='up pod="0"', force=True).streams == names[::3]
-    assert [each.settings["algorithm"] for each in client.streams("job pod")] == [2, 2, 2, 2, 1, 1]
+    kept = [each.id for each in client.streams("job pod") if each.settings["model"] == "default"]
+    assert kept == names[4:]
 
 
 def test_schemathesis_finds_no_server_error(server, client, tmp_path):

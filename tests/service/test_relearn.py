@@ -1,4 +1,4 @@
-"""A stream moves to the newest algorithm, taught from its history, while points keep coming."""
+"""A stream gets a new model, taught from its history, while points keep coming."""
 
 import asyncio
 import threading
@@ -9,7 +9,7 @@ import pytest
 from colonnade.service.live.relearning import Successor
 from colonnade.service.store import catalog
 from colonnade.service.types.problems import Problem
-from support.fleet import history, post, stream_ids
+from support.fleet import alerts_in, faulty, history, incidents, post, stream_ids, times_until
 from support.server import serving
 from support.streams import detected, scores_of, signal
 
@@ -91,3 +91,47 @@ def test_a_stream_that_is_replaced_meanwhile_is_left_alone(tmp_path):
             http.delete("/v1/streams/a")
             http.put("/v1/streams/a", json={"algorithm": 1})
         assert done.exception().code == "stream_replaced" and settings(http) == (1, "default")
+
+
+@pytest.fixture(scope="module")
+def http(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("relearn")) as http:
+        yield http
+
+
+def test_it_skips_what_was_paused_then_and_what_a_window_covers_now(http):
+    def feed(stream, *paused):
+        for first in range(0, 600, 100):
+            http.put(f"/v1/streams/{stream}", json={"learning": first not in paused})
+            post(http, stream, TIMES[first : first + 100], VALUES[first : first + 100])
+
+    feed("twice", 200, 400)
+    feed("once", 200)
+    outage = {"stream": "once", "start": float(TIMES[400]), "end": float(TIMES[500])}
+    http.post("/v1/maintenance", json=outage | {"pause_learning": True}).raise_for_status()
+    http.post("/v1/streams/once/relearn").raise_for_status()
+    once, twice = (post(http, one, TIMES[600:], VALUES[600:]) for one in ("once", "twice"))
+    assert once == twice
+
+
+def test_a_trained_model_is_not_traded_for_less_history(http):
+    post(http, "trained", TIMES[:600], VALUES[:600])
+    http.put("/v1/streams/copy/snapshot", content=http.get("/v1/streams/trained/snapshot").content)
+    assert http.post("/v1/streams/copy/relearn").json()["code"] == "no_history"
+    post(http, "copy", TIMES[600:603], VALUES[600:603])
+    assert "seen 603 points, and 3 are" in http.post("/v1/streams/copy/relearn").json()["detail"]
+    assert http.get("/v1/streams/copy").json()["points_seen"] == 603
+    assert http.post("/v1/streams/copy/relearn?allow_less=true").json()["points_seen"] == 3
+
+    always = {"stream": "trained", "start": float(TIMES[5]), "end": float(TIMES[600])}
+    http.post("/v1/maintenance", json=always | {"pause_learning": True}).raise_for_status()
+    assert "warm up again" in http.post("/v1/streams/trained/relearn").json()["detail"]
+
+
+def test_a_mark_outlives_it(http):
+    times, values = times_until(900), faulty(900, 400, 800)
+    post(http, "marked", times[:600], values[:600])
+    own = max(incidents(http, stream="marked"), key=lambda one: one["peak"]["value"])
+    http.post(f"/v1/incidents/{own['id']}/feedback", json={"expected": True}).raise_for_status()
+    http.post("/v1/streams/marked/relearn").raise_for_status()
+    assert not alerts_in(post(http, "marked", times[600:], values[600:]), 200)

@@ -1,4 +1,4 @@
-"""Moves a selection of streams to the newest algorithm."""
+"""Gives a selection of streams new models, taught from their stored history."""
 
 import asyncio
 from typing import Annotated
@@ -6,14 +6,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from colonnade.service.api import schemas
-from colonnade.service.api.deps import CoreDep, Search, exact_parameters
+from colonnade.service.api.deps import AllowLess, CoreDep, Search, exact_parameters
 from colonnade.service.api.results import json_response
 from colonnade.service.live.core import Core
 from colonnade.service.live.turns import finish_all
 from colonnade.service.query import streams
 from colonnade.service.types.labels import Selector
 from colonnade.service.types.problems import RETRYABLE, Problem, invalid
-from colonnade.service.types.settings import NEWEST_ALGORITHM
 
 router = APIRouter(tags=["streams"])
 
@@ -24,17 +23,18 @@ _EXAMINED_AT_ONCE = 5000
 @router.post(
     "/v1/relearn",
     response_model=schemas.RelearnedPage,
-    dependencies=exact_parameters("match", "search", "force", "limit", "cursor"),
+    dependencies=exact_parameters("match", "search", "force", "allow_less", "limit", "cursor"),
 )
 async def relearn_selection(
     core: CoreDep,
     words: Search,
     match: Annotated[str | None, Query(description='A selector, such as {job="api"}.')] = None,
-    force: Annotated[bool, Query(description="Also streams that have the newest.")] = False,
+    force: Annotated[bool, Query(description="Also streams that have that preset.")] = False,
+    allow_less: AllowLess = False,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     cursor: Annotated[str, Query(description="The `next_cursor` of the page before.")] = "",
 ) -> Response:
-    """Relearn the next `limit` streams that have an older algorithm, in order of id.
+    """Relearn the next `limit` streams that lack the preset of new streams, in order of id.
 
     Each is all or nothing, and one that is refused does not stop the others.
     """
@@ -49,7 +49,7 @@ async def relearn_selection(
     async def relearn() -> None:
         for stream_id in waiting:
             try:
-                await core.streams.relearn(stream_id)
+                await core.streams.relearn(stream_id, allow_less=allow_less)
             except Problem as problem:
                 if problem.status in RETRYABLE:
                     raise
@@ -75,7 +75,7 @@ def _choose(
     handles = streams.matching(table, streams.after(table, registry.stored(), cursor), words)
     for first in range(0, len(handles), _EXAMINED_AT_ONCE):
         part = streams.page_by_id(table, handles, first, first + _EXAMINED_AT_ONCE)
-        part = part[[force or registry.settings[h].algorithm < NEWEST_ALGORITHM for h in part]]
+        part = part[[force or registry.settings[h].model != core.config.models[0] for h in part]]
         chosen += table.ids(streams.selected(table, part, selector))
         if len(chosen) >= count:
             break

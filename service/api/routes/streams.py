@@ -11,6 +11,7 @@ from colonnade.service.api import schemas
 from colonnade.service.api.body import read_body
 from colonnade.service.api.deps import (
     AlerterDep,
+    AllowLess,
     CoreDep,
     IdempotencyKey,
     Search,
@@ -122,10 +123,14 @@ async def reset_stream(
 
 @router.post("/{id}/relearn", response_model=schemas.Stream)
 async def relearn_stream(
-    core: CoreDep, alerter: AlerterDep, stream_id: StreamId, key: IdempotencyKey
+    core: CoreDep,
+    alerter: AlerterDep,
+    stream_id: StreamId,
+    key: IdempotencyKey,
+    allow_less: AllowLess = False,
 ) -> Response:
-    """Move to the newest algorithm and model, taught from stored history. Points keep coming."""
-    await core.streams.relearn(stream_id, _receipt(key, "relearn", stream_id))
+    """Take a new model, of the preset of new streams, and teach it stored history."""
+    await core.streams.relearn(stream_id, _receipt(key, "relearn", stream_id), allow_less)
     return _described(core, alerter, stream_id)
 
 
