@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.service.alerting import groups, incidents, outbox, query_cursors
+from colonnade.service.alerting import erasure, groups, incidents, outbox, query_cursors
 from colonnade.service.alerting.configure import Applied, Configurer
 from colonnade.service.alerting.delivery import Sender
 from colonnade.service.alerting.endpoints import EndpointError, client_for
@@ -190,6 +190,7 @@ async def open_alerter(core: Core, rules: Rules, file: Path | None) -> AsyncIter
     await core.journal.commit(alerter.configurer.recover)
     await alerter.maintenance.recover()
     await core.follower.commit(alerter.recover)
+    core.eraser.is_undelivered = erasure.is_undelivered
     await asyncio.to_thread(alerter.recall_latest)
     await alerter.adopt(rules)
     chores = [

@@ -106,6 +106,16 @@ class Grouper:
                 if not self._by_key[own.key]:
                     del self._by_key[own.key]
 
+    def forget(self, erased: list[Incident]) -> None:
+        """These resolved incidents are no longer stored."""
+        for incident in erased:
+            if own := self._open.get(number := incident.group or 0):
+                own.members.pop(incident.id, None)
+                own.group.drop({incident.id}, 1)
+                own.group.names_deleted |= own.group.alert_labels == _alert_labels(incident)
+                own.rests_until = 0
+                self._changed.add(number)
+
     def acknowledge(self, number: int, mark: incidents.Acknowledgement | None) -> list[Incident]:
         """None takes it back. Returns the open members that this changes."""
         if (own := self._open.get(number)) is None:
@@ -160,6 +170,7 @@ class Grouper:
         # Only muted members may be left, and receivers need not wait for those.
         news = [self._report(own, ended=group.ended or now)] if group.alert_labels else []
         group.due = group.alert_labels = None
+        group.names_deleted = False
         return news
 
     def _tell(self, own: _Open, now: int) -> list[Report]:
@@ -176,8 +187,7 @@ class Grouper:
         if group.alert_labels is None:
             # Two servers with the same data agree on these, which they would not on an id.
             first = own.members[_ranked([m for m in own.members.values() if m.notified])[0][0]]
-            own_labels = {"alertname": "ColonnadeGroup", **first.labels}
-            group.alert_labels, group.worsened = exported(first.stream, own_labels), 0
+            group.alert_labels, group.worsened = _alert_labels(first), 0
         else:
             group.worsened += 1
         group.notified, group.due = True, None
@@ -187,6 +197,10 @@ class Grouper:
     def _report(self, own: _Open, ended: int | None = None) -> Report:
         suspects = [(self._current(own.members[n]), score) for n, score in own.group.suspects]
         return Report(replace(own.group, ended=ended), suspects)
+
+
+def _alert_labels(first: Incident) -> dict[str, str]:
+    return exported(first.stream, {"alertname": "ColonnadeGroup", **first.labels})
 
 
 def _is_worse(own: _Open, deviations: list[tuple[int, float]]) -> bool:

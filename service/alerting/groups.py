@@ -44,6 +44,14 @@ class Group:
     told_at: int = 0
     told_deviations: list[tuple[int, float]] = field(default_factory=list)
     worsened: int = 0
+    names_deleted: bool = False  # `alert_labels` are a deleted stream's, and needed to resolve it.
+
+    def drop(self, numbers: set[int], count: int) -> None:
+        """It has lost `count` incidents, which are among these."""
+        self.incidents -= count
+        self.suspects = [each for each in self.suspects if each[0] not in numbers]
+        self.told_deviations = [each for each in self.told_deviations if each[0] not in numbers]
+
     accepted: int = 0  # Incidents that ended at a new normal.
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from colonnade.service.alerting import (
+    erasure,
     groups,
     incidents,
     outbox,
@@ -142,6 +143,9 @@ class Tracker:
                     table.pop(stream, None)
             self.watchlist.forget(removal.handles)
             self.latest.forget(removal.handles)
+        if removal.is_erasure:  # Only now that receivers' news of the end is queued.
+            with self._changing(db, removal.arrived):
+                self._grouper.forget(erasure.erase(db, removal.ids))
 
     def acknowledge(
         self, db: sqlite3.Connection, number: int, mark: Acknowledgement | None, now: int

@@ -11,7 +11,7 @@ from colonnade.service.cli.errors import fail, note, user_errors
 from colonnade.service.cli.remote import DEFAULT_URL, ApiKey, Url
 
 CONNECT_SECONDS = 10
-PATIENCE_SECONDS = 3600  # The server copies its databases before it sends the first byte.
+PATIENCE_SECONDS = 3600  # The server checks every file before it sends the first byte.
 
 
 @user_errors()
@@ -19,10 +19,13 @@ def backup(
     file: Annotated[Path, typer.Argument(help="Replaced only by a backup that is whole.")],
     url: Url = DEFAULT_URL,
     api_key: ApiKey = None,
+    allow_damage: Annotated[
+        bool, typer.Option("--allow-damage", help="Save what is sound of a damaged data folder.")
+    ] = False,
 ) -> None:
     """Save all of a running server's streams, as of one moment."""
+    from colonnade.service.atomic import sync_directory
     from colonnade.service.store import archive
-    from colonnade.service.store.folder import sync_directory
 
     if not file.parent.is_dir() or (file.exists() and not file.is_file()):
         fail(f"{file}: name a regular file, in a folder that exists")
@@ -30,7 +33,7 @@ def backup(
     partial = Path(name)
     try:
         with open(descriptor, "wb") as target:
-            _download(url, api_key, target)
+            _download(url, api_key, allow_damage, target)
             target.flush()
             os.fsync(descriptor)
         archive.verify(partial)
@@ -38,7 +41,8 @@ def backup(
     finally:
         partial.unlink(missing_ok=True)
     sync_directory(file.parent)
-    note(f"saved {file} ({file.stat().st_size / 1e6:,.1f} MB)")
+    caveat = ", with whatever damage the data folder has" * allow_damage
+    note(f"saved {file} ({file.stat().st_size / 1e6:,.1f} MB){caveat}")
 
 
 @user_errors()
@@ -55,7 +59,7 @@ def restore(
     note(f"restored {data_dir}; start `colonnade serve` on it, with the same --rules as before")
 
 
-def _download(url: str, api_key: str | None, target: IO[bytes]) -> None:
+def _download(url: str, api_key: str | None, allow_damage: bool, target: IO[bytes]) -> None:
     import httpx
 
     from colonnade.service.client import _refusal
@@ -68,7 +72,7 @@ def _download(url: str, api_key: str | None, target: IO[bytes]) -> None:
             httpx.Client(
                 base_url=url, headers=headers, timeout=timeout, **client_options(url)
             ) as http,
-            http.stream("GET", "/v1/backup") as response,
+            http.stream("GET", "/v1/backup", params={"allow_damage": allow_damage}) as response,
         ):
             if not response.is_success:
                 response.read()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from colonnade.service.live.background import keep_running
 from colonnade.service.live.batch import HEAVY_CELLS, Attachment, Write
 from colonnade.service.live.config import Config
+from colonnade.service.live.erasure import Eraser
 from colonnade.service.live.expiry import Expiry
 from colonnade.service.live.follower import Follower
 from colonnade.service.live.ids import UNKNOWN, Ids
@@ -59,7 +60,7 @@ class Core:
     ) -> None:
         self.config, self.store, self.groups, self.metrics = config, store, groups, metrics
         self.journal, self.folder = store.journal, store.folder
-        self.read, self.copy_to = store.journal.read, store.copy_to
+        self.read = store.journal.read
         defaults = Settings.parse({"model": config.models[0]})
         self.initial_settings: Callable[[str], Settings] = lambda _: defaults
         self.stopping = asyncio.Event()
@@ -84,6 +85,7 @@ class Core:
             config, *models, loop, store, follower, upkeep, self.pauses, initial_settings
         )
         self.observers, self.expiry = self.streams.observers, Expiry(self.streams, metrics)
+        self.eraser = Eraser(self.streams)
         metrics.registry.register(Levels(self._gauges, self._counters))
 
     async def write(
@@ -250,6 +252,7 @@ class Core:
             "Streams that lost their model or points.",
             len(self.damaged()),
         )
+        yield "unerased_streams", "Deleted streams still on disk.", len(self.store.erased)
         yield "pool_slots", "Streams that fit at once.", self.slots()
         yield "queued_points", "Points in writes under way.", self.loop.queued_points
         yield "untracked_points", "Points that await tracking.", self.follower.waiting_points
@@ -297,6 +300,7 @@ async def _background(core: Core) -> AsyncIterator[None]:
         for each in groups.members
     ]
     every_chore = *core.upkeep.chores, core.expiry.expire, core.expiry.shed
+    every_chore += (core.eraser.erase_when_due,)
     chores = [asyncio.create_task(core.repeat(chore)) for chore in every_chore]
     try:
         yield

@@ -55,6 +55,7 @@ class Removal(NamedTuple):
     ids: list[str]
     handles: Handles  # Other streams may have them next. Empty after a restart.
     arrived: int
+    is_erasure: bool = False  # A user deleted them, so nothing of them may stay.
 
 
 class Consumer(Protocol):
@@ -85,6 +86,10 @@ class Follower:
         store.derived.rolled_back.append(self._rolled_back)
         for batch in unfollowed:
             self.offer(batch.id, self._recalled(batch))
+
+    @property
+    def is_running(self) -> bool:
+        return self._consumer is not None
 
     @property
     def waiting_points(self) -> int:
@@ -202,7 +207,7 @@ class Follower:
 
     def _recalled(self, batch: Logged) -> ScoredBatch | Removal:
         if batch.removed:
-            return Removal(batch.removed, np.empty(0, np.int64), batch.arrived)
+            return Removal(batch.removed, np.empty(0, np.int64), batch.arrived, batch.is_erasure)
         offsets = batch.rows.runs()
         keys = batch.rows.records["key"][offsets[:-1]]
         handles = places_in(self._registry.progress["key"], keys).clip(0)

@@ -10,3 +10,6 @@ class Observer(Protocol):
 
     def forget(self, ids: list[str]) -> None:
         """On the event loop, once that is committed."""
+
+    def purge(self, connection: sqlite3.Connection) -> None:
+        """On the commit thread. Afterwards its rows hold nothing of streams removed so far."""

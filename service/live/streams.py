@@ -138,7 +138,7 @@ class Streams:
     async def delete(self, stream_id: str, receipt: Receipt | None = None) -> None:
         async def work(handles: Handles) -> None:
             self.registry.require(stream_id)
-            await self._remove(handles, receipt)
+            await self._remove(handles, receipt, is_erasure=True)
 
         await self._once(stream_id, receipt, work)
         await self.upkeep.refill_reserve()
@@ -147,7 +147,7 @@ class Streams:
         """Delete those that have had no point since `before`. Returns how many."""
 
         async def work(handles: Handles) -> int:
-            await self._remove(handles, None)
+            await self._remove(handles, None, is_erasure=False)
             return len(handles)
 
         # No job holds these, so this one starts before any point can come.
@@ -333,7 +333,7 @@ class Streams:
         registry.adopt(handles, [entry])
         registry.progress["last_arrival"][handle] = entry.imported
 
-    async def _remove(self, handles: Handles, receipt: Receipt | None) -> None:
+    async def _remove(self, handles: Handles, receipt: Receipt | None, is_erasure: bool) -> None:
         """The loop forgets the streams when the job ends."""
         store, registry, now = self.store, self.registry, clock.now()
         ids, keys = registry.ids_of(handles), registry.progress["key"][handles].tolist()
@@ -345,10 +345,10 @@ class Streams:
 
         def applied(number: int) -> None:
             registry.mark_deleted(handles)
-            self.follower.offer(number, Removal(ids, handles, now))
+            self.follower.offer(number, Removal(ids, handles, now, is_erasure))
 
         await self.follower.catch_up()
-        await store.remove(keys, ids, now, also, applied)
+        await store.remove(keys, ids, now, is_erasure, also, applied)
         for observer in self.observers:
             observer.forget(ids)
 

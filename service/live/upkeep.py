@@ -96,6 +96,7 @@ class Upkeep:
         """A server that is not ready gets no writes, so it tries the disk itself."""
         store = self._store
         await self.refill_reserve()
+        await asyncio.to_thread(store.sync_witnesses)
         if store.journal.failure and not store.reserve.is_spent:
             await store.journal.commit(_write_and_undo)
         return _PROBE_PERIOD
@@ -108,8 +109,10 @@ class Upkeep:
         return _RELEASE_PERIOD
 
     async def compact(self) -> None:
-        """Due or not."""
-        await self._compact()
+        """Every point so far, due or not."""
+        newest = self._store.tails[-1]
+        while newest in tuple(self._store.tails):
+            await self._compact()
         await self._drop_batches(hurry=True)
 
     async def trim(self) -> None:

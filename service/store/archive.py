@@ -14,7 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from colonnade.service.store.folder import FORMAT, MARKER, check_format, sync_directory
+from colonnade.service.atomic import sync_directory
+from colonnade.service.store.folder import FORMAT, MARKER, check_format
 
 MANIFEST = "backup.json"
 

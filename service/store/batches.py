@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-from colonnade.service.store import receipts
+from colonnade.service.store import marks, receipts
 from colonnade.service.store.blobs import pack_rows, unpack_rows
 from colonnade.service.store.errors import StoreError
 from colonnade.service.store.files import Files, unique_name
@@ -19,7 +19,7 @@ CREATE TABLE IF NOT EXISTS batches (
     rows BLOB NOT NULL,   -- Empty if they are in a file, or this is a deletion.
     file TEXT,
     receipts BLOB,        -- Here they cost no page of their own. Compaction indexes them.
-    removed BLOB          -- The ids of deleted streams, as JSON.
+    removed BLOB          -- JSON: the ids of expired streams, or {"erased": ids} for a DELETE.
 );
 """
 # SQLite writes every byte twice, so from here on a file is worth its two syncs.
@@ -37,6 +37,7 @@ class Logged(NamedTuple):
     rows: Rows
     receipts: list[receipts.Stored]
     removed: list[str]
+    is_erasure: bool  # Whether a user deleted them.
 
 
 def pack(files: Files, rows: Rows) -> Packed:
@@ -54,14 +55,10 @@ def insert(
     packed: Packed,
     riding: Sequence[receipts.Stored] = (),
     removed: Sequence[str] = (),
+    is_erasure: bool = False,
 ) -> None:
-    row = (
-        number,
-        arrived,
-        *packed,
-        receipts.dump(riding),
-        orjson.dumps(removed) if removed else None,
-    )
+    listed = orjson.dumps({"erased": removed} if is_erasure else removed) if removed else None
+    row = number, arrived, *packed, receipts.dump(riding), listed
     db.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
@@ -72,10 +69,20 @@ def read_all(db: sqlite3.Connection, files: Files, after: int) -> Iterator[Logge
     ):
         try:
             blob = (files.directory / file).read_bytes() if file and number > after else blob
+            rows = unpack_rows(blob) if number > after and not removed else Rows.join([])
         except FileNotFoundError as error:
-            raise StoreError(f"{error.filename} is missing") from None
-        rows = unpack_rows(blob) if number > after and not removed else Rows.join([])
-        yield Logged(number, arrived, rows, receipts.load(riding), orjson.loads(removed or b"[]"))
+            raise StoreError(f"{error.filename} is missing: restore a backup") from None
+        except StoreError as error:
+            source = files.directory / file if file else f"its batch {number}"
+            raise StoreError(f"{source} is damaged ({error}): restore a backup") from None
+        ids = orjson.loads(removed or b"[]")
+        is_erasure = isinstance(ids, dict)
+        ids = ids["erased"] if is_erasure else ids
+        yield Logged(number, arrived, rows, receipts.load(riding), ids, is_erasure)
+
+
+def last_id(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT coalesce(max(id), 0) FROM batches").fetchone()[0])
 
 
 def file_names(db: sqlite3.Connection) -> list[str]:
@@ -86,9 +93,11 @@ def remove(db: sqlite3.Connection, last: int, most: int) -> tuple[int, list[str]
     """The oldest, up to `last`. Returns their number, their files and their receipts' keys."""
     found = db.execute(
         "DELETE FROM batches WHERE id IN (SELECT id FROM batches WHERE id <= ? ORDER BY id LIMIT ?)"
-        " RETURNING file, receipts",
+        " RETURNING file, receipts, id",
         (last, most),
     ).fetchall()
-    moved = [receipt for _, riding in found for receipt in receipts.load(riding)]
+    if found:
+        marks.set_dropped(db, max(number for _, _, number in found))
+    moved = [receipt for _, riding, _ in found for receipt in receipts.load(riding)]
     receipts.insert(db, moved)
-    return len(found), [file for file, _ in found if file], [receipt.key for receipt in moved]
+    return len(found), [file for file, _, _ in found if file], [receipt.key for receipt in moved]

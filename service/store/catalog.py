@@ -36,6 +36,10 @@ CREATE TABLE IF NOT EXISTS changes (
     settings TEXT                         -- NULL for a reset; [kind, arguments] for the rest.
 );
 CREATE INDEX IF NOT EXISTS changes_by_stream ON changes (stream);
+CREATE TABLE IF NOT EXISTS erased (       -- Deleted streams, until no byte of them is on disk.
+    key INTEGER PRIMARY KEY,
+    deleted INTEGER NOT NULL
+);
 """
 
 RESET, CONFIGURE = "reset", "configure"
@@ -115,6 +119,17 @@ def read_streams(db: sqlite3.Connection) -> list[StoredStream]:
 def last_key(db: sqlite3.Connection) -> int:
     found = db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'streams'").fetchone()
     return int(found[0]) if found else 0
+
+
+def reserve_keys(db: sqlite3.Connection, highest: int) -> None:
+    """No new stream will get one up to this."""
+    if highest > last_key(db):
+        db.execute("DELETE FROM sqlite_sequence WHERE name = 'streams'")
+        db.execute("INSERT INTO sqlite_sequence VALUES ('streams', ?)", (highest,))
+
+
+def keys(db: sqlite3.Connection) -> list[int]:
+    return [key for (key,) in db.execute("SELECT key FROM streams")]
 
 
 def snapshot_names(db: sqlite3.Connection) -> set[str]:
@@ -208,3 +223,16 @@ def remove(db: sqlite3.Connection, keys: Sequence[int]) -> list[str]:
     db.execute(f"DELETE FROM changes WHERE stream {_IN_KEYS}", wanted)
     found = db.execute(f"DELETE FROM streams WHERE key {_IN_KEYS} RETURNING snapshot", wanted)
     return [name for (name,) in found if name]
+
+
+def read_erased(db: sqlite3.Connection) -> dict[int, int]:
+    """When each was deleted, by its key."""
+    return dict(db.execute("SELECT key, deleted FROM erased"))
+
+
+def add_erased(db: sqlite3.Connection, keys: Sequence[int], now: int) -> None:
+    insert_rows(db, "INSERT INTO erased", [(key, now) for key in keys])
+
+
+def drop_erased(db: sqlite3.Connection, keys: Sequence[int]) -> None:
+    db.execute(f"DELETE FROM erased WHERE key {_IN_KEYS}", (orjson.dumps(keys).decode(),))

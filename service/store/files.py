@@ -59,6 +59,14 @@ class Files:
         while self.unwanted:
             self.delete([self.unwanted.pop()])
 
+    def set_aside(self, folder: Path) -> int:
+        """Move the files that no database names there, in place of a sweep. Returns how many."""
+        for name in self.unwanted:
+            folder.mkdir(exist_ok=True)
+            (self.directory / name).replace(folder / name)
+        count, self.unwanted = len(self.unwanted), []
+        return count
+
     def copy(self, names: Iterable[str], folder: Path) -> None:
         target = folder / self.directory.name
         target.mkdir(exist_ok=True)

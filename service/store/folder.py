@@ -7,7 +7,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from colonnade.service.atomic import write_atomically
+from colonnade.service.atomic import sync_directory, write_atomically
+from colonnade.service.store import witness
 from colonnade.service.store.database import create_database
 from colonnade.service.store.errors import StoreError
 
@@ -16,6 +17,7 @@ MARKER = "colonnade.json"
 LOG = "log.db"
 HISTORY = "history.db"
 SNAPSHOTS, SEGMENTS, BATCHES = DIRECTORIES = "snapshots", "segments", "batches"
+UNCLAIMED = "unclaimed"
 _NEW_MARKER = MARKER + ".new"
 _MARKER_TEXT = json.dumps({"format": FORMAT}).encode() + b"\n"
 
@@ -28,6 +30,8 @@ def check_format(path: Path) -> int:
         raise StoreError(
             f"{path} is not a Colonnade data folder: {MARKER} is missing or unreadable"
         ) from None
+    if version < FORMAT and (path / f"{LOG}{witness.SUFFIX}").exists():
+        raise StoreError(f"{path / MARKER} is damaged: it says format {version}, not {FORMAT}")
     if version > FORMAT:
         raise StoreError(
             f"{path} has format {version}, and this release reads up to {FORMAT}: upgrade "
@@ -39,14 +43,6 @@ def check_format(path: Path) -> int:
         if not (path / name).stat().st_size:
             raise StoreError(f"{path / name} is empty: restore the folder from a backup")
     return version
-
-
-def sync_directory(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class Folder:
@@ -73,11 +69,15 @@ class Folder:
                 f"another server is using {self.path}: stop it, or choose another --data-dir"
             ) from None
         if self._is_new():
+            sync_directory(self.path.absolute().parent)
             # The marker gets its name last, so a folder that has it is never short of a database.
             marker = self.path / _NEW_MARKER
             write_atomically(marker, _MARKER_TEXT)
-            create_database(self.path / LOG)
-            create_database(self.path / HISTORY)
+            sync_directory(self.path)
+            for name in (LOG, HISTORY):
+                create_database(self.path / name)
+                witness.seal(self.path / name)
+            sync_directory(self.path)
             marker.replace(self.path / MARKER)
         self.format = check_format(self.path)
         for name in DIRECTORIES:

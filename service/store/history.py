@@ -1,6 +1,6 @@
 """Reads streams' logged points, wherever they lie."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -71,10 +71,11 @@ class History:
 
     segments: Segments
     tails: tuple[TailView, ...]
+    erased: Collection[int] = ()  # Keys of deleted streams, whose points no reply may hold.
 
     def between(self, keys: Index, firsts: Index, stops: Index) -> Rows:
         """Positions `firsts[i]` to `stops[i]` of stream `keys[i]`, stream after stream."""
-        if not (some := stops > firsts).any():
+        if not (some := (stops > firsts) & ~np.isin(keys, list(self.erased))).any():
             return Rows.join([])
         keys, firsts, stops = keys[some], firsts[some], stops[some]
 

@@ -1,4 +1,4 @@
-"""How far through the log's batches the parts of history.db have come."""
+"""How far through the log's batches the parts of history.db, and its own trimming, have come."""
 
 import sqlite3
 
@@ -19,6 +19,12 @@ CREATE TABLE IF NOT EXISTS followed (
     batch INTEGER NOT NULL        -- Incidents reflect the batches up to this one.
 );
 """
+LOG_SCHEMA = """
+CREATE TABLE IF NOT EXISTS dropped (
+    id INTEGER PRIMARY KEY CHECK (id = 0),
+    batch INTEGER NOT NULL        -- The log has let go of the batches up to this one.
+);
+"""
 
 
 def read_checkpoint(db: sqlite3.Connection) -> tuple[int, Table]:
@@ -36,3 +42,13 @@ def read_followed(db: sqlite3.Connection) -> int:
 
 def set_followed(db: sqlite3.Connection, batch: int) -> None:
     db.execute("REPLACE INTO followed VALUES (0, ?)", (batch,))
+
+
+def read_dropped(log: sqlite3.Connection) -> int | None:
+    """None if no batch has been dropped since the folder got its present format."""
+    found = log.execute("SELECT batch FROM dropped").fetchone()
+    return int(found[0]) if found else None
+
+
+def set_dropped(log: sqlite3.Connection, batch: int) -> None:
+    log.execute("REPLACE INTO dropped VALUES (0, ?)", (batch,))

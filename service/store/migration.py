@@ -12,10 +12,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from colonnade.service.atomic import sync_directory
 from colonnade.service.store import format_1, format_2
 from colonnade.service.store.database import create_database
 from colonnade.service.store.errors import StoreError
-from colonnade.service.store.folder import FORMAT, HISTORY, LOG, SEGMENTS, Folder, sync_directory
+from colonnade.service.store.folder import FORMAT, HISTORY, LOG, SEGMENTS, Folder
 from colonnade.service.types.problems import Problem
 
 log = logging.getLogger("colonnade")
@@ -39,7 +40,8 @@ STEPS: list[Callable[[Upgrade], None]] = [
 ]
 
 
-def migrate(folder: Folder) -> None:
+def migrate(folder: Folder) -> bool:
+    """Returns whether there was anything to do."""
     staging = folder.path / STAGING
     if folder.format < FORMAT:
         shutil.rmtree(staging, ignore_errors=True)
@@ -54,8 +56,9 @@ def migrate(folder: Folder) -> None:
                 "The release that wrote it can still open it"
             ) from None
         folder.raise_format()
-    if staging.exists():
+    if is_staged := staging.exists():
         _install(staging, folder.path)
+    return is_staged
 
 
 def _check_room(folder: Folder) -> None:

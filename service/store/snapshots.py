@@ -20,7 +20,7 @@ class SnapshotFiles(Files):
             snapshot = Snapshot.from_bytes((self.directory / name).read_bytes())
         except (FileNotFoundError, SnapshotError) as error:
             fault = "it is missing" if isinstance(error, FileNotFoundError) else error
-            raise StoreError(f"its snapshot {name} cannot be read: {fault}") from None
+            raise StoreError(f"snapshots/{name} cannot be read: {fault}") from None
         if snapshot.notes.get("file") != name:
-            raise StoreError(f"its snapshot {name} has been replaced by another file")
+            raise StoreError(f"snapshots/{name} has been replaced by another file")
         return snapshot

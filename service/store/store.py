@@ -6,7 +6,7 @@ segments, and incidents. It has a writer of its own, so it never holds up a comm
 """
 
 import asyncio
-import shutil
+import logging
 import sqlite3
 import time
 import weakref
@@ -23,7 +23,9 @@ from colonnade.service.store import (
     alerts,
     batches,
     catalog,
+    copying,
     marks,
+    opening,
     outages,
     receipts,
     retention,
@@ -33,34 +35,38 @@ from colonnade.service.store.batches import Logged, Packed
 from colonnade.service.store.blobs import pack
 from colonnade.service.store.compaction import compact
 from colonnade.service.store.database import Database
-from colonnade.service.store.errors import StoreError, unwritable
+from colonnade.service.store.errors import unwritable
 from colonnade.service.store.files import Files
 from colonnade.service.store.folder import (
     BATCHES,
     HISTORY,
     LOG,
-    MARKER,
     SEGMENTS,
     SNAPSHOTS,
+    UNCLAIMED,
     Folder,
 )
 from colonnade.service.store.history import History
 from colonnade.service.store.journal import Journal
 from colonnade.service.store.losses import Losses
 from colonnade.service.store.migration import migrate
-from colonnade.service.store.progress import UNSTARTED, advance
 from colonnade.service.store.reserve import Reserve
 from colonnade.service.store.rows import Index, Rows, Table
 from colonnade.service.store.segments import Segment, Segments
 from colonnade.service.store.snapshots import SnapshotFiles
 from colonnade.service.store.tail import Tail
+from colonnade.service.store.witness import Witness
 from colonnade.service.types.problems import Problem
+
+log = logging.getLogger("colonnade")
 
 T = TypeVar("T")
 Statements = Callable[[sqlite3.Connection], T]
 
 TAIL_ROOM = 1 << 22  # Points. A tail that outgrows it is moved.
-_LOG_SCHEMA = batches.SCHEMA + catalog.SCHEMA + alerts.SCHEMA + receipts.SCHEMA + outages.SCHEMA
+_LOG_SCHEMA = marks.LOG_SCHEMA + "".join(
+    each.SCHEMA for each in (batches, catalog, alerts, receipts, outages)
+)
 _RIDING_BYTES = 256  # A receipt with a longer outcome goes straight to its table.
 _DELETED_AT_ONCE = 500  # Rows. Small transactions, so that commits of points slip in between.
 _TRIM_SECONDS = 2.0  # At a time, so that compaction is not kept waiting.
@@ -79,16 +85,20 @@ class Store:
     def __init__(self, path: Path) -> None:
         with ExitStack() as opened:
             self.folder = opened.enter_context(closing(Folder(path)))
-            migrate(self.folder)
-            self._log = opened.enter_context(closing(Database(path / LOG, _LOG_SCHEMA)))
+            self._was_converted = migrate(self.folder)
+            # Both first, so that a refusal leaves every file as it was.
+            recent, history = Witness(path / LOG), Witness(path / HISTORY)
+            self._log = opened.enter_context(closing(Database(recent, _LOG_SCHEMA)))
             schema = segments.SCHEMA + marks.SCHEMA
-            self._history = opened.enter_context(closing(Database(path / HISTORY, schema)))
+            self._history = opened.enter_context(closing(Database(history, schema)))
             self.journal = opened.enter_context(closing(Journal(self._log)))
             self.derived = opened.enter_context(closing(Journal(self._history)))
             self.reserve = opened.enter_context(closing(Reserve(self.folder.scratch)))
             self._opened = opened.pop_all()
         self._tidying, self._trimming = asyncio.Lock(), asyncio.Lock()
+        self._copying = asyncio.Lock()  # A backup's readers would keep a rewritten log in use.
         self.deletions = 0
+        self.erased: dict[int, int] = {}  # When users deleted the keys that may still be on disk.
         self._deleted: list[int] = []  # Since the last trim.
         self._has_trimmed = False  # Until then, any segment may hold deleted streams.
         self.tails = deque([Tail(TAIL_ROOM)])  # All but the last are sealed, to be compacted.
@@ -107,47 +117,51 @@ class Store:
 
     def recover(self) -> Recovered:
         """Call it once, before anything else. Blocks."""
-        try:
-            with self._log.reading() as log, self._history.reading() as history:
-                recovered = self._read(log, history)
-        except (sqlite3.DatabaseError, StoreError) as error:
-            raise StoreError(f"cannot open {self.folder.path}: {error}") from None
+        with self._log.reading() as recent, self._history.reading() as history:
+            recovered = self._read(recent, history)
+        databases = {LOG: self._log.witness, HISTORY: self._history.witness}
+        if unverified := {name: own for name, own in databases.items() if not own.is_verified}:
+            # If commits have been lost, a file that no database names may be a sound one.
+            unclaimed = self.folder.path / UNCLAIMED
+            if moved := sum(files.set_aside(unclaimed) for files in self._files()):
+                log.warning("moved %d files that no database names to %s", moved, unclaimed)
+            for name, witness in unverified.items():
+                if not self._was_converted:
+                    log.warning("%s has no sound %s-check, so it is taken as it is", name, name)
+                witness.begin()
         self.reserve.fill()
         return recovered
 
-    def _read(self, log: sqlite3.Connection, history: sqlite3.Connection) -> Recovered:
-        path, streams = self.folder.path, catalog.read_streams(log)
-        self.last_key, self.followed = catalog.last_key(log), marks.read_followed(history)
-        self._segments = segments.read_all(history, path / SEGMENTS)
-        self._segment_files = Files(path / SEGMENTS, (s.path.name for s in self._segments.all))
-        self._batch_files = Files(path / BATCHES, batches.file_names(log))
-        self.snapshots = SnapshotFiles(path / SNAPSHOTS, catalog.snapshot_names(log))
-        self._compacted, checkpoint = marks.read_checkpoint(history)
-        self._last_batch = max(self._compacted, self.followed)
+    def _read(self, recent: sqlite3.Connection, history: sqlite3.Connection) -> Recovered:
+        path = self.folder.path
+        with opening.reading_from(path / HISTORY):
+            self.followed = marks.read_followed(history)
+            self._compacted, checkpoint = marks.read_checkpoint(history)
+            self._segments = segments.read_all(history, path / SEGMENTS)
+            self._segment_files = Files(path / SEGMENTS, (s.path.name for s in self._segments.all))
+        self._last_batch, unfollowed = max(self._compacted, self.followed), []
+        with opening.reading_from(path / LOG):
+            if not (self._log.witness.is_verified or self._was_converted):
+                with self._log.writing() as db:
+                    opening.accept_loss(db, self.followed, checkpoint, self._segments)
+            streams, self.last_key = catalog.read_streams(recent), catalog.last_key(recent)
+            self.erased = catalog.read_erased(recent)
+            self._batch_files = Files(path / BATCHES, batches.file_names(recent))
+            self.snapshots = SnapshotFiles(path / SNAPSHOTS, catalog.snapshot_names(recent))
+            opening.check_marks(path, recent, self._compacted, self.followed)
+            tally = opening.Tally(path, streams, self.last_key, checkpoint)
+            needless = min(self._compacted, self.followed)
+            for batch in batches.read_all(recent, self._batch_files, needless):
+                if batch.id > self._compacted and len(batch.rows):
+                    self.tails[0].append(batch.rows, batch.arrived)
+                    tally.add(batch)
+                unfollowed += [batch] * (batch.id > self.followed)
+                self._receipts |= {receipt.key: receipt for receipt in batch.receipts}
+                self._last_batch = max(self._last_batch, batch.id)
+        return Recovered(streams, tally.finish(), unfollowed)
 
-        keys = np.array([stream.key for stream in streams], np.int64)
-        # The last record takes the points of streams that have since been deleted.
-        progress, unfollowed = np.full(len(keys) + 1, UNSTARTED), []
-        progress["key"][:-1] = keys
-
-        def places(wanted: Index) -> Index:
-            found = keys.searchsorted(wanted)
-            return np.where(progress["key"][found] == wanted, found, len(keys))
-
-        progress[places(checkpoint["key"])] = checkpoint
-        for batch in batches.read_all(log, self._batch_files, min(self._compacted, self.followed)):
-            if batch.id > self._compacted and len(rows := batch.rows):
-                self.tails[0].append(rows, batch.arrived)
-                offsets = rows.runs()
-                owners = places(rows.records["key"][offsets[:-1]])
-                advance(progress, owners, offsets, rows.records.words, batch.arrived)
-            unfollowed += [batch] * (batch.id > self.followed)
-            self._receipts |= {receipt.key: receipt for receipt in batch.receipts}
-            self._last_batch = max(self._last_batch, batch.id)
-        progress = progress[:-1]
-        touched = np.array([max(stream.created, stream.imported) for stream in streams], np.int64)
-        progress["last_arrival"] = np.maximum(progress["last_arrival"], touched)
-        return Recovered(streams, progress, unfollowed)
+    def _files(self) -> tuple[Files, ...]:
+        return self.snapshots, self._batch_files, self._segment_files
 
     def check_space(self) -> None:
         if self.reserve.is_spent:
@@ -190,13 +204,15 @@ class Store:
         keys: list[int],
         ids: list[str],
         now: int,
+        is_erasure: bool,
         also: Statements[object],
         applied: Callable[[int], None],
     ) -> None:
-        """Delete streams, likewise. Their history goes at a later trim."""
+        """Delete streams, likewise. Their history goes at a later trim, or erasure."""
 
         def write(number: int, db: sqlite3.Connection) -> list[str]:
-            batches.insert(db, number, now, Packed(b""), removed=ids)
+            batches.insert(db, number, now, Packed(b""), removed=ids, is_erasure=is_erasure)
+            catalog.add_erased(db, keys if is_erasure else [], now)
             also(db)
             alerts.remove(db, keys)
             return catalog.remove(db, keys)
@@ -218,13 +234,15 @@ class Store:
                 await asyncio.to_thread(self.reserve.fill)
                 raise
         self._deleted += keys
+        if is_erasure:  # A new one, since reads that are under way have the old.
+            self.erased = self.erased | dict.fromkeys(keys, now)
         self.deletions += 1
 
     def receipt(self, key: str) -> receipts.Stored | None:
         return self._receipts.get(key) or self._log.look_up(partial(receipts.find, key=key))
 
     def history(self) -> History:
-        return History(self._segments, tuple(tail.view for tail in tuple(self.tails)))
+        return History(self._segments, tuple(tail.view for tail in tuple(self.tails)), self.erased)
 
     def losses(self) -> Losses:
         return Losses(self._segments)
@@ -269,6 +287,7 @@ class Store:
         last = min(self._compacted, self.followed)
         remove, count = partial(batches.remove, last=last, most=_DELETED_AT_ONCE), _DELETED_AT_ONCE
         async with self._tidying:  # A backup may have a view of history.db that still needs them.
+            await self._settle_history()
             while count == _DELETED_AT_ONCE:
                 count, files, keys = await self.journal.commit(remove)
                 self._batch_files.discard(files)
@@ -295,6 +314,28 @@ class Store:
                 self._has_trimmed = True
             return plan
 
+    async def purge(self, keys: list[int], existing: Callable[[], Index]) -> None:
+        """Write anew every segment and database that may hold these deleted streams.
+
+        The tail and the log must be rid of them already.
+        """
+        async with self._trimming:
+            wanted = np.array(keys, np.int64)
+            holding = await asyncio.to_thread(retention.holding, self._segments, wanted)
+            staying = existing()
+            while holding:
+                async with self._tidying:
+                    await self._thin(holding.pop(), staying)
+                    await self._sweep()
+        async with self._copying:
+            for database in (self._history, self._log):
+                await asyncio.to_thread(database.rewrite)
+        await self.sweep()
+
+    async def forget_erased(self, keys: list[int]) -> None:
+        await self.journal.commit(partial(catalog.drop_erased, keys=keys))
+        self.erased = {key: self.erased[key] for key in self.erased.keys() - keys}
+
     async def _thin(self, old: Segment, keys: Index) -> None:
         if len(keys) and (new := await asyncio.to_thread(old.thinned, self._segment_files, keys)):
             await self._change_segments(partial(segments.insert, segments=[new]), [new], [old])
@@ -317,10 +358,26 @@ class Store:
         async with self._tidying:
             await self._sweep()
 
+    async def _settle_history(self) -> None:
+        """Before what it replaces is dropped, so that no point depends on its write-ahead log."""
+        await asyncio.to_thread(self._history.checkpoint)
+
     async def _sweep(self) -> None:
-        for files in (self.snapshots, self._batch_files, self._segment_files):
+        if self._segment_files.unwanted:
+            await self._settle_history()
+        for files in self._files():
             if files.unwanted:
                 await asyncio.to_thread(files.sweep)
+
+    def sync_witnesses(self) -> None:
+        """Blocks."""
+        for database in (self._log, self._history):
+            if database.witness.has_changed:
+                database.witness.sync()
+
+    def room_to_copy(self) -> int:
+        """The free bytes that a backup or an erasure needs, so as not to fill the disk."""
+        return 2 * sum((self.folder.path / name).stat().st_size for name in (LOG, HISTORY))
 
     async def prune(self, table: str, before: int, most_rows: int) -> None:
         """Drop the rows of `alerts` or `receipts` that arrived `before`, or are too many."""
@@ -332,27 +389,26 @@ class Store:
         while await self.journal.commit(lambda db: db.execute(query, arguments).rowcount):
             pass
 
-    async def copy_to(self, target: Path) -> None:
+    async def copy_to(self, target: Path) -> copying.Damage:
         """Fill an empty folder with the store as of one commit, while writes go on."""
-        with ExitStack() as reading:
-            async with self._tidying:
-                log = reading.enter_context(self._log.reading())
-                history = reading.enter_context(self._history.reading())
-                marks.read_followed(history)  # Fixes its view first, so that it is not ahead.
-                await asyncio.to_thread(self._link_files, log, target)
-            await asyncio.to_thread(_copy_database, log, target / LOG)
-            await asyncio.to_thread(_copy_database, history, target / HISTORY)
-        shutil.copyfile(self.folder.path / MARKER, target / MARKER)
 
-    def _link_files(self, log: sqlite3.Connection, target: Path) -> None:
-        self.snapshots.copy(catalog.snapshot_names(log), target)
-        self._batch_files.copy(batches.file_names(log), target)
+        def view(database: Database) -> copying.View:
+            reader = reading.enter_context(database.reading())
+            return copying.View(reader, database.fix_view(reader))
+
+        async with self._copying:
+            with ExitStack() as reading:
+                async with self._tidying:
+                    history = await asyncio.to_thread(view, self._history)  # First: it follows.
+                    recent = await asyncio.to_thread(view, self._log)
+                    await asyncio.to_thread(self._link_files, recent.db, target)
+                    parts = self.folder.path, recent, history, self._segments
+                return await asyncio.to_thread(copying.finish_copy, *parts, target)
+
+    def _link_files(self, recent: sqlite3.Connection, target: Path) -> None:
+        self.snapshots.copy(catalog.snapshot_names(recent), target)
+        self._batch_files.copy(batches.file_names(recent), target)
         self._segment_files.copy((segment.path.name for segment in self._segments.all), target)
 
     def close(self) -> None:
         self._opened.close()
-
-
-def _copy_database(source: sqlite3.Connection, path: Path) -> None:
-    with closing(sqlite3.connect(path)) as copy:
-        source.backup(copy)

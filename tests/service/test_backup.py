@@ -94,6 +94,20 @@ def test_a_failed_backup_keeps_the_last_good_one(server, tmp_path):
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "yesterday"
 
 
+def test_a_backup_of_a_damaged_folder_is_refused_and_names_the_file(server, tmp_path):
+    path = tmp_path / "b.tar"
+    path.write_text("yesterday")
+    post(server.http, "spoiled", times_until(200), faulty(200))
+    eventually(lambda: list(server.data_dir.glob("snapshots/*-200-*")))
+    victim = max(server.data_dir.glob("snapshots/*-200-*"), key=lambda one: one.stat().st_mtime)
+    victim.write_bytes(victim.read_bytes()[:-1])
+    result = colonnade("backup", path, *server.address)
+    assert result.exit_code == 1 and victim.name in result.stderr
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "yesterday"
+    eventually(lambda: not victim.exists())  # The model was loaded, so it has been saved again.
+    assert colonnade("backup", path, *server.address).exit_code == 0
+
+
 def tar_of(name, content=b"", kind=tarfile.REGTYPE):
     member, buffer = tarfile.TarInfo(name), io.BytesIO()
     member.size, member.type, member.linkname = len(content), kind, "elsewhere"

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from colonnade.service.live import scrubber
-from colonnade.service.store import segments
+from colonnade.service.store import segments, witness
 from colonnade.service.store.errors import StoreError
 from support.fleet import history, post
 from support.server import eventually, serving
@@ -54,6 +54,7 @@ def run(path, statement):
     with closing(sqlite3.connect(path)) as db, db:
         db.create_function("flipped", 1, flipped)
         assert db.execute(statement).rowcount
+    witness.seal(path)  # As if the server itself had written that.
 
 
 DAMAGE = {
@@ -161,9 +162,22 @@ UNUSABLE = {
     "history.db is missing": lambda data: (data / "history.db").unlink(),
     "log.db is empty": lambda data: (data / "log.db").write_bytes(b""),
     "history.db is empty": lambda data: (data / "history.db").write_bytes(b""),
-    "not a database": lambda data: rewrite(data / "log.db", lambda content: content[100:]),
-    "fails its checksum": lambda data: run(
+    "log.db is damaged": lambda data: rewrite(data / "log.db", lambda content: content[100:]),
+    "log.db: its batch 5 is damaged": lambda data: run(
         data / "log.db", "UPDATE batches SET rows = flipped(rows)"
+    ),
+    "log.db: Expecting": lambda data: run(data / "log.db", "UPDATE streams SET settings = '{'"),
+    "history.db: it fails": lambda data: run(
+        data / "history.db", "UPDATE segments SET blocks = flipped(blocks)"
+    ),
+    "history.db has lost commits.*ends before batch 4": lambda data: run(
+        data / "history.db", "DELETE FROM checkpoint"
+    ),
+    "history.db has lost commits.*earlier points of 'a'": lambda data: run(
+        data / "log.db", "UPDATE streams SET covered = 301 WHERE id = 'a'"
+    ),
+    "log.db has lost commits": lambda data: run(
+        data / "history.db", "UPDATE followed SET batch = 99"
     ),
 }
 
@@ -178,6 +192,14 @@ def test_a_folder_that_cannot_be_trusted_is_refused_untouched(data, cause):
     with pytest.raises(StoreError, match=cause), serving(data.parent):
         pass
     assert contents() == before
+
+
+@pytest.mark.parametrize("kind", ["segments/1-*", "history.db"])
+def test_a_backup_takes_damage_only_if_told_to(data, kind):
+    with serving(data.parent) as http:
+        rewrite(victim := next(data.glob(kind)), flipped)
+        assert victim.name in problem(http.get("/v1/backup"), 409, "folder_damaged")["detail"]
+        assert http.get("/v1/backup", params={"allow_damage": True}).is_success
 
 
 def test_a_second_server_is_refused(data):

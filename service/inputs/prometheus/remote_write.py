@@ -85,6 +85,9 @@ class RemoteWrite(Observer):
     def forget(self, ids: list[str]) -> None:
         self._table.remove(ids)
 
+    def purge(self, connection: sqlite3.Connection) -> None:
+        self._log.compact(connection, _now())
+
     async def keep_tidy(self) -> None:
         while True:
             await asyncio.to_thread(self._table.forget_idle, _now())
