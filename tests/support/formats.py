@@ -60,3 +60,12 @@ def continue_archives(detectors, region, table, timestamps):
         **{name: getattr(result, name).tolist() for name in ("anomaly_score", "lower", "upper")},
         "active_cells": np.flatnonzero(cells).tolist(),
     }
+
+
+def cut_to(found, recorded):
+    """`found` without the keys that later releases have added."""
+    if isinstance(found, dict) and isinstance(recorded, dict):
+        return {key: cut_to(found[key], recorded[key]) for key in found if key in recorded}
+    if isinstance(found, list) and isinstance(recorded, list) and len(found) == len(recorded):
+        return list(map(cut_to, found, recorded))
+    return found
