@@ -144,6 +144,25 @@ def _where(builder: Any, mask: Any, chosen: Any, other: Any) -> Any:
     return builder.select(flags, chosen, _spread(builder, other, chosen.type))
 
 
+def _pick(builder: Any, misses: Any, chosen: Any) -> Any:
+    """Zero wherever `misses` is not."""
+    zeros = chosen.type(None)
+    return builder.select(builder.icmp_unsigned("==", misses, zeros), chosen, zeros)
+
+
+def _words_or(builder: Any, value: Any, other: Any) -> Any:
+    """Each 32-bit word of `value`, or of `other` where that is zero, whatever a lane's width."""
+    words = ir.VectorType(_I32, value.type.element.width)
+    first, second = builder.bitcast(value, words), builder.bitcast(other, words)
+    empty = builder.icmp_unsigned("==", first, words(None))
+    return builder.bitcast(builder.select(empty, second, first), value.type)
+
+
+def _twice(builder: Any, value: Any) -> Any:
+    """The lower half, in both halves."""
+    return builder.shuffle_vector(value, value, _PLACES([lane % _HALF for lane in range(LANES)]))
+
+
 def _smallest(builder: Any, value: Any) -> Any:
     name = f"llvm.vector.reduce.umin.v{LANES}i{value.type.element.width}"
     return resize(builder, _call(builder, name, value.type.element, value), I64)
@@ -198,6 +217,9 @@ store_half = _primitive(lambda pointer, value: types.void, _store_half)
 gather = _primitive(lambda words, indices: Lanes(32), _gather)
 prefetch = _primitive(lambda pointer, index: types.void, emit_prefetch)
 where = _primitive(lambda mask, chosen, other: chosen, _where)
+pick = _primitive(lambda misses, chosen: chosen, _pick)
+words_or = _primitive(lambda value, other: value, _words_or)
+twice = _primitive(lambda value: value, _twice)
 add_saturating, subtract_saturating = _pairwise("uadd.sat"), _pairwise("usub.sat")
 larger, smaller = _pairwise("umax"), _pairwise("umin")
 smallest = _primitive(lambda value: types.int64, _smallest)

@@ -115,7 +115,7 @@ def chunk_record(shape: ModelShape) -> np.dtype[np.void]:
             ("u1", (segments,)),
         ],
     }
-    fields["itemsize"] = _whole_lines(np.dtype(fields).itemsize)
+    fields["itemsize"] = -(-np.dtype(fields).itemsize // LANES) * LANES  # For aligned vectors.
     record: np.dtype[np.void] = np.dtype(fields)
     return record
 

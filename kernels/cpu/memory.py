@@ -45,6 +45,44 @@ class Step(NamedTuple):
 
 
 @inner
+def step_key(model: Model) -> int:
+    return int(mix(mix(model.header[SEED] + untrained.GOLDEN & WORD) + model.header[STEP] & WORD))
+
+
+@inner
+def start_segment(rules: Rules, model: Model, step: Step, column: int, scratch: Scratch) -> int:
+    """Give an unmatched column's winner cell, on which a new segment learns the step before."""
+    cell = least_used_cell(rules, model, column, mix(mix(step.key + column & WORD)))
+    if step.learn and step.walk > 0:
+        segment, slots = claim_segment(rules, model, column), (1 << step.walk) - 1
+        first = first_winner(model, step, column, scratch)
+        sources = lanes.where(slots, lanes.load(scratch.winners, first), 0)
+        strengths = lanes.where(slots, lanes.u8(rules.initial_permanence), 0)
+        store_segment(rules, sources_of(rules, model, segment), sources)
+        store_segment(rules, permanences_of(rules, model, segment), strengths)
+        cell_of(rules, model, segment)[0] = cell
+        stamp_of(rules, model, segment)[0] = model.header[STEP]
+    return cell
+
+
+@inner
+def reinforce(rules: Rules, model: Model, segment: int, active: int) -> None:
+    permanences = permanences_of(rules, model, segment)
+    old = load_segment(rules, permanences)
+    stronger = lanes.add_saturating(old, rules.permanence_increment)
+    weaker = lanes.subtract_saturating(old, rules.permanence_decrement)
+    store_segment(rules, permanences, lanes.where(active, stronger, weaker))
+    stamp_of(rules, model, segment)[0] = model.header[STEP]
+
+
+@inner
+def first_winner(model: Model, step: Step, column: int, scratch: Scratch) -> int:
+    """Where a column's walk over the previous winners starts: at a random active column."""
+    draw = mix(step.key + column & WORD)
+    return int(scratch.first_winners[draw * model.header[ACTIVE_COLUMNS] >> 32])
+
+
+@inner
 def _judge(rules: Rules, model: Model, found: int, scratch: Scratch) -> int:
     """Find each column's predicted cells and best match. List the segments that predict."""
     for first in range(0, BATCH, LANES):
@@ -82,19 +120,8 @@ def _activate(
                 winners = 1 << cell_of(rules, model, scratch.segments[match >> 32])[0]
                 scratch.tally[1] += rules.raw_score_bursting
             else:
-                draw = mix(step.key + column & WORD)
-                cell = least_used_cell(rules, model, column, mix(draw))
-                winners = 1 << cell
+                winners = 1 << start_segment(rules, model, step, column, scratch)
                 scratch.tally[1] += 1
-                if step.learn and step.walk > 0:
-                    segment, slots = claim_segment(rules, model, column), (1 << step.walk) - 1
-                    first = scratch.first_winners[draw * model.header[ACTIVE_COLUMNS] >> 32]
-                    sources = lanes.where(slots, lanes.load(scratch.winners, first), 0)
-                    strengths = lanes.where(slots, lanes.u8(rules.initial_permanence), 0)
-                    store_segment(rules, sources_of(rules, model, segment), sources)
-                    store_segment(rules, permanences_of(rules, model, segment), strengths)
-                    cell_of(rules, model, segment)[0] = cell
-                    stamp_of(rules, model, segment)[0] = model.header[STEP]
         at = 3 * (start + owner)
         scratch.activity[at] = rules.first_column + column
         scratch.activity[at + 1], scratch.activity[at + 2] = active, winners
@@ -108,19 +135,13 @@ def _teach(
     growing = 0
     for index in range(lessons):
         match = scratch.lessons[index]
-        segment = scratch.segments[match >> 32]
-        permanences = permanences_of(rules, model, segment)
-        old = load_segment(rules, permanences)
-        stronger = lanes.add_saturating(old, rules.permanence_increment)
-        weaker = lanes.subtract_saturating(old, rules.permanence_decrement)
-        store_segment(rules, permanences, lanes.where(match, stronger, weaker))
-        stamp_of(rules, model, segment)[0] = model.header[STEP]
+        reinforce(rules, model, scratch.segments[match >> 32], match)
         scratch.lessons[growing] = match
         growing += count_bits(match & WORD) < rules.growth_target
     for index in range(growing):
         match = scratch.lessons[index]
-        draw = mix(step.key + scratch.columns[start + scratch.owners[match >> 32]] & WORD)
-        first = scratch.first_winners[draw * model.header[ACTIVE_COLUMNS] >> 32]
+        column = scratch.columns[start + scratch.owners[match >> 32]]
+        first = first_winner(model, step, column, scratch)
         grow(rules, model, scratch.segments[match >> 32], match & WORD, first, step.walk, scratch)
 
 
@@ -138,9 +159,8 @@ def _punish(rules: Rules, model: Model, lessons: int, scratch: Scratch) -> None:
 def remember(rules: Rules, model: Model, learn: bool, scratch: Scratch) -> None:
     """Take one step into `scratch.activity`, and count the unexpected columns."""
     header, firing = model.header, scratch.tally[0]
-    key = mix(mix(header[SEED] + untrained.GOLDEN & WORD) + header[STEP] & WORD)
     walk = least(show_previous(rules, model, scratch), rules.growth_target)
-    step = Step(key + rules.first_column, learn, walk)
+    step = Step(step_key(model) + rules.first_column, learn, walk)
     layers, by_group = 0, is_looked_up(rules) and tabulate_previous(rules, model, scratch)
     if not by_group and lanes.can_permute(model.sources):
         layers = hash_previous(rules, model, scratch)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from colonnade.kernels.cpu import pipelined, steps
+from colonnade.kernels.cpu import pipelined, small, steps
 from colonnade.kernels.cpu.layout import (
     ACTIVE_COLUMNS,
     CHUNK,
@@ -47,7 +47,7 @@ class HostModels:
     def run(self, scratch: Blocks, stages: int, *arrays: Array) -> None:
         """`arrays` are the last arguments of `run_streams`."""
         model = (self._cell_id, self.blocks.directory, self._connections, scratch.directory)
-        if self._rules == pipelined.SMALL_RULES and stages == steps.WHOLE_STEP:
+        if self._rules == small.RULES and stages == steps.WHOLE_STEP:
             pipelined.run_small(*model, *arrays)
         elif self._rules == pipelined.COMPACT_RULES and stages == steps.WHOLE_STEP:
             pipelined.run_compact(*model, *arrays)

@@ -6,7 +6,7 @@ depend on the model, so it runs two rows ahead, and what those rows will read is
 
 from typing import Any
 
-from colonnade.kernels.cpu import lanes
+from colonnade.kernels.cpu import lanes, small
 from colonnade.kernels.cpu.chunks import permanences_of, sources_of, stamp_of
 from colonnade.kernels.cpu.compiler import entry, inner
 from colonnade.kernels.cpu.lanes import LANES, least
@@ -30,9 +30,10 @@ from colonnade.kernels.presets import PRESETS
 from colonnade.kernels.runs import Runs, take_run
 from colonnade.kernels.shape import Shard
 
-SMALL_RULES = rules_of(PRESETS["small"], Shard())
 COMPACT_RULES = rules_of(PRESETS["compact"], Shard())
-_SLOT = LANES - 1  # Where a pooled row has its model's slot, after its columns.
+_SLOT = LANES - 1  # Where a pooled row has its model's slot, after its columns,
+_IS_COLD = LANES - 2  # and whether its chunks are worth fetching.
+_COLD_ROWS = 64  # After so many, what a `small` model uses most is in the cache.
 
 
 @inner
@@ -79,6 +80,7 @@ def _run_streams(
 ) -> None:
     """As `steps.run_streams`, for whole steps."""
     scratch, bounds = open_scratch(workspace, 0, cell_id), into(offsets, 0)
+    wiring, is_small = into(connections, 0), rules.columns == small.RULES.columns
     begin, end = take_run(runs)
     while begin < end:
         stream, first, stop = begin, bounds[begin], bounds[end]
@@ -89,6 +91,7 @@ def _run_streams(
                 _pooled(scratch, row + 2),
             )
             following, has_next = open_model(models, near[_SLOT], cell_id), first <= row + 1 < stop
+            has_next &= near[_IS_COLD] > 0
             if has_next:
                 _prefetch_chunks(rules, following, near, 0)
             if row + 2 < stop:
@@ -97,17 +100,22 @@ def _run_streams(
                 slot, bits = into(slots, 0)[stream], into(inputs, (row + 2) * rules.input_words)
                 model = open_model(models, slot, cell_id)
                 prefetch_head(model)
-                choose_columns(rules, model, into(connections, 0), bits, scratch)
+                if not (is_small and small.choose_columns(rules, wiring, bits, scratch)):
+                    choose_columns(rules, model, wiring, bits, scratch)
                 lanes.store(far, 0, lanes.load(scratch.columns, 0))
                 far[_SLOT] = slot
-                _prefetch_index(rules, model, far)
+                far[_IS_COLD] = int(not is_small or row + 2 < bounds[stream] + _COLD_ROWS)
+                if far[_IS_COLD]:
+                    _prefetch_index(rules, model, far)
             if has_next:
                 _prefetch_chunks(rules, following, near, 1)
             if row >= first:
                 model = open_model(models, now[_SLOT], cell_id)
                 lanes.store(scratch.columns, 0, lanes.load(now, 0))
                 scratch.tally[0] = rules.active_target
-                remember(rules, model, into(learning, 0)[row] > 0, scratch)
+                learn = into(learning, 0)[row] > 0
+                if not (is_small and small.remember(rules, model, learn, scratch)):
+                    remember(rules, model, learn, scratch)
                 finish(rules, model, scratch, row, raw_score, active_columns, active_cells)
             if has_next:
                 _prefetch_chunks(rules, following, near, 2)
@@ -116,7 +124,7 @@ def _run_streams(
 
 @entry
 def run_small(*arguments: Any) -> None:
-    _run_streams(SMALL_RULES, *arguments)
+    _run_streams(small.RULES, *arguments)
 
 
 @entry

@@ -83,4 +83,13 @@ def _advance(_typing: Any, pointer: Any, size: Any, items: Any) -> Any:
     return pointer(pointer, types.int64, types.int64), generate
 
 
-into, advance = intrinsic(_into), intrinsic(_advance)
+def _recast(_typing: Any, pointer: Any, like: Any) -> Any:
+    """The same address, for items as wide as those of `like`."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, operands: Any) -> Any:
+        return builder.bitcast(operands[0], operands[1].type)
+
+    return like(pointer, like), generate
+
+
+into, advance, recast = intrinsic(_into), intrinsic(_advance), intrinsic(_recast)

@@ -16,11 +16,11 @@ def _row_words(rules: Rules) -> int:
 
 
 @inner
-def _list_bits(words: U32, length: int, places: U32) -> int:
+def list_bits(words: U32, length: int, width: int, places: U32) -> int:
     """Write where the set bits are, four at a time so that the branches are predictable."""
     count = 0
     for word in range(length):
-        rest, first, at = words[word], word * 32, count
+        rest, first, at = words[word], word * width, count
         count += count_bits(rest)
         while True:
             for place in range(4):
@@ -138,7 +138,7 @@ def choose_columns(
     rules: Rules, model: Model, connections: U32, bits: U32, scratch: Scratch
 ) -> int:
     """Fill `scratch.columns` with those that fire, in order, and count them."""
-    inputs, depth = _list_bits(bits, rules.input_words, scratch.rows), 2
+    inputs, depth = list_bits(bits, rules.input_words, 32, scratch.rows), 2
     lanes.store(scratch.rows, inputs, rules.input_bits)
     while inputs >> depth:
         depth += 1
@@ -165,7 +165,7 @@ def choose_columns(
         wanted = rules.active_target if rules.inhibition_global else rules.active_per_group
         for start in range(0, columns, rivals):
             _top_keys(scratch.keys, start, start + rivals, wanted, chosen)
-    return _list_bits(chosen, columns >> 5, scratch.columns)
+    return list_bits(chosen, columns >> 5, 32, scratch.columns)
 
 
 @inner
