@@ -8,10 +8,13 @@ import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 from numpy.typing import DTypeLike, NDArray
 
@@ -104,6 +107,30 @@ def plain_array(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[
     return array.astype(dtype or array.dtype, "C", copy=not array.flags.carray)
 
 
+class _LinkOnly(JITCodeLibrary):  # type: ignore[misc]
+    """LLVM code that is only ever linked into a caller's.
+
+    Numba would optimise it and make machine code of it, again at each depth of nested helpers.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        """The outermost caller does."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+
+class _HelperCompiler(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _LinkOnly(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
 class _Helper(CPUDispatcher):  # type: ignore[misc]
     """Has no compiled way in from Python, which would be two more copies for LLVM to optimise."""
 
@@ -118,4 +145,6 @@ def inline(function: F) -> F:
     """
     options = {"nopython": True, "forceinline": True, "error_model": "numpy"}
     unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, _Helper(function, targetoptions=options | unwrapped))
+    return cast(
+        F, _Helper(function, targetoptions=options | unwrapped, pipeline_class=_HelperCompiler)
+    )
