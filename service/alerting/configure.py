@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from colonnade.service.alerting.rules import Rules
 from colonnade.service.alerting.trial import selections
-from colonnade.service.detect.algorithms import ALGORITHMS
+from colonnade.service.detect.decide.replay import replay_alerts
 from colonnade.service.live.core import Core
 from colonnade.service.store.columns import Columns
 from colonnade.service.store.history import Window
@@ -177,8 +177,7 @@ def _count(
 ) -> StreamCount:
     def alerts(settings: Settings) -> int:
         times = records["timestamp"]
-        replay = ALGORITHMS[settings.algorithm].replay_alerts
-        raised = replay(settings, times, records["anomaly_score"], records["flags"])
+        raised = replay_alerts(settings, times, records["anomaly_score"], records["flags"])
         return 0 if settings.mute else int(raised[times >= window.start].sum())
 
     return StreamCount(stream=stream, alerts_before=alerts(before), alerts_after=alerts(after))

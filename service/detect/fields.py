@@ -1,4 +1,4 @@
-"""Streams of named fields: which entries of a batch count, and each field's own state."""
+"""Streams of named fields: which entries of a batch count."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.service.detect.learned.encoder import LearnedEncoder
 from colonnade.service.types.points import PLAIN_FIELD, Kind, Points
 from colonnade.service.types.settings import MAX_FIELDS, Settings
 
@@ -88,28 +87,3 @@ def check_room(known: Collection[FieldKey], keys: Sequence[FieldKey]) -> int:
             "name the ones to watch in the `fields` setting"
         )
     return total
-
-
-class FieldSet:
-    """The state of each field that a stream has had, in the order of their names."""
-
-    def __init__(self, settings: Settings, layout: np.dtype[np.void]) -> None:
-        self.encoder = LearnedEncoder.from_bytes(settings.encoder) if settings.encoder else None
-        self.replace([], np.zeros(0, layout))
-
-    def replace(self, keys: Sequence[FieldKey], metrics: NDArray[np.void]) -> None:
-        self.position = {key: index for index, key in enumerate(keys)}
-        self.metrics = metrics
-        self.kinds = np.array([kind for _, kind in keys], np.uint8)
-
-    def check_room(self, keys: Sequence[FieldKey]) -> None:
-        check_room(self.position, keys)
-
-    def admit(self, keys: Sequence[FieldKey]) -> NDArray[np.int64]:
-        """Make room for any that are new, and give the position of each."""
-        if any(key not in self.position for key in keys):
-            merged = sorted({*self.position, *keys})
-            metrics = np.zeros(len(merged), self.metrics.dtype)
-            metrics[[key in self.position for key in merged]] = self.metrics
-            self.replace(merged, metrics)
-        return np.array([self.position[key] for key in keys], np.int64)

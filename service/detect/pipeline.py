@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.cpu.engine import CpuEngine
 from colonnade.kernels.engine import Engine
-from colonnade.service.detect.interface import Scoring
+from colonnade.service.detect.batch import BatchScoring
 from colonnade.service.types.points import Points, Scores
 
 # A chunk needs enough streams to fill a GPU, and enough points to be worth a launch.
@@ -23,7 +23,7 @@ BLOCK_STREAMS = 4096
 BLOCK_POINTS = 1 << 21
 
 
-def run(engine: Engine, scoring: Scoring, streams: int) -> Scores:
+def run(engine: Engine, scoring: BatchScoring, streams: int) -> Scores:
     chunks = min(streams // CHUNK_STREAMS, scoring.steps // CHUNK_POINTS)
     if not isinstance(engine, CpuEngine):
         small = min(streams // SMALL_CHUNK_STREAMS, scoring.steps // SMALL_CHUNK_POINTS)
@@ -56,7 +56,7 @@ def run_in_blocks(
                 getattr(out, name)[block] = column.reshape(streams, rows).T
 
 
-def _run_overlapped(engine: Engine, scoring: Scoring, edges: list[int]) -> None:
+def _run_overlapped(engine: Engine, scoring: BatchScoring, edges: list[int]) -> None:
     """While the engine has one chunk, the next is encoded and the last is judged."""
     chunks = list(pairwise(edges))
     with ThreadPoolExecutor(2, thread_name_prefix="colonnade-score") as helpers:

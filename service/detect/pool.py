@@ -1,4 +1,4 @@
-"""Many streams over one engine: a slot holds a stream's models and its algorithm's state."""
+"""Many streams over one engine: a slot holds a stream's models and the rest of its state."""
 
 from typing import Any, cast
 
@@ -10,11 +10,10 @@ from colonnade.kernels.engine import Engine, check_slot
 from colonnade.kernels.jit import jit
 from colonnade.kernels.presets import PRESETS
 from colonnade.service.detect import pipeline
-from colonnade.service.detect.algorithms import ALGORITHMS
 from colonnade.service.detect.device import batches
-from colonnade.service.detect.interface import Algorithm
 from colonnade.service.detect.model_slots import Budget, ModelSlots
 from colonnade.service.detect.snapshot import Snapshot, SnapshotError
+from colonnade.service.detect.streams import Expected, Streams
 from colonnade.service.types.encoder_file import EncoderFile
 from colonnade.service.types.forecast import MAX_FORECAST_POINTS, Forecast
 from colonnade.service.types.points import REASONS, Points, Scores
@@ -30,14 +29,17 @@ class StreamPool:
         streams: int | None = None,
         budget: Budget | None = None,
         model_bytes: int = 1,
+        removed: int = 0,
     ) -> None:
-        """`open`, `load` and `score` raise NoRoom once the engine or the budget is full."""
+        """`open`, `load` and `score` raise NoRoom once the engine or the budget is full.
+
+        `removed` has a bit for each signal that a benchmark leaves out.
+        """
         self.engine = engine
         self.capacity = streams or engine.capacity
         budget = budget or Budget(engine.capacity * model_bytes)
         self.models = ModelSlots(engine, self.capacity, model_bytes, budget)
-        self._algorithms: dict[int, Algorithm] = {}  # Those that a stream has used, by version.
-        self._versions = np.zeros(self.capacity, np.uint8)
+        self._streams = Streams(engine.shape, self.capacity, removed)
         self._is_open = np.zeros(self.capacity, np.bool_)
         self._settings: dict[int, Settings] = {}
         self._is_small_and_local = (
@@ -69,7 +71,7 @@ class StreamPool:
     def release(self, slot: int) -> None:
         check_slot(slot, self.capacity)
         if self._is_open[slot]:
-            self._algorithm(slot).release(slot)
+            self._holding(slot).release(slot)
             del self._settings[slot]
             self._is_open[slot] = False
             self.models.release(slot)
@@ -80,8 +82,7 @@ class StreamPool:
         return self._settings[slot]
 
     def points_seen(self, slot: int) -> int:
-        algorithm = self._algorithm(slot)
-        return int(algorithm.points_seen(algorithm.export(slot)))
+        return int(self._holding(slot).export(slot).points_seen)
 
     def configure(self, slot: int, settings: Settings) -> None:
         """Change settings and keep what was learned."""
@@ -89,24 +90,44 @@ class StreamPool:
             raise SettingsError(
                 f"{', '.join(fixed)} cannot change once a stream has begun; start a new stream"
             )
-        self._algorithm(slot).configure(slot, settings)
+        self._holding(slot).configure(slot, settings)
         self._settings[slot] = settings
 
     def reset(self, slot: int) -> None:
         """Forget the current sequence and keep all that was learned."""
-        self._algorithm(slot).reset(slot)
+        self._holding(slot).reset(slot)
         for model in self.models.of(slot):
             self.engine.reset(model)
 
-    def expect(self, slot: int, side: int, reason: int, peak: float, value: float = np.nan) -> None:
+    def expect(
+        self,
+        slot: int,
+        side: int,
+        reason: int,
+        peak: float,
+        value: float = np.nan,
+        field: str | None = None,
+    ) -> None:
         """Keep trouble like this quiet: by its side's flags, reason, worst score and value then."""
         if not (1 <= side <= 3 and 0 <= reason < len(REASONS) and 0 <= peak <= 1):
             raise ValueError("expected trouble needs a side of 1 to 3, a reason and a score")
-        self._algorithm(slot).expect(slot, side, reason, peak, value)
+        self._holding(slot).expect(slot, Expected(side, reason, peak, value, field))
+
+    def unexpect(
+        self,
+        slot: int,
+        side: int,
+        reason: int,
+        peak: float,
+        value: float = np.nan,
+        field: str | None = None,
+    ) -> None:
+        """Take back the mark that `expect` made of these, if the stream still has it."""
+        self._holding(slot).unexpect(slot, Expected(side, reason, peak, value, field))
 
     def cadence(self, slot: int, field: str | None = None) -> float:
         """The seconds in one step of a forecast."""
-        return self._algorithm(slot).cadence(slot, field)
+        return self._holding(slot).cadence(slot, field)
 
     def forecast(self, slot: int, steps: int, field: str | None = None, every: int = 1) -> Forecast:
         """The next `steps` points, or each `every`th of them."""
@@ -114,12 +135,11 @@ class StreamPool:
         if not (is_whole and 1 <= every <= 1 << 40 and 1 <= steps <= every * MAX_FORECAST_POINTS):
             raise ValueError(f"a forecast has 1 to {MAX_FORECAST_POINTS:,} points, not {steps!r}")
         ahead = np.minimum(np.arange(every, steps + every, every, dtype=np.int64), steps)
-        return self._algorithm(slot).forecast(slot, ahead, field)
+        return self._holding(slot).forecast(slot, ahead, field)
 
     def export(self, slot: int) -> Snapshot:
-        algorithm = self._algorithm(slot)
-        state = algorithm.export(slot)
-        models = self.models.of(slot)[: algorithm.model_count(state)]
+        state = self._holding(slot).export(slot)
+        models = self.models.of(slot)[: state.model_count]
         states = [self.engine.export(model) for model in models]
         return Snapshot(self.settings(slot), self.engine.shape, states, state)
 
@@ -143,55 +163,47 @@ class StreamPool:
 
     def check(self, points: Points) -> None:
         """Raise the ValueError that `score` would."""
-        for algorithm, streams in self._by_algorithm(points):
-            algorithm.check(points if streams is None else points.take(streams)[0])
+        self._check_slots(points)
+        self._streams.check(points)
 
     def is_quick(self, slots: NDArray[np.int32]) -> bool:
         """Whether a plain number for each takes microseconds, and waits for no compiler."""
         if not (self._is_small_and_local and self._has_scored):
             return False
-        return all(self._algorithm(slot).is_quick(slots) for slot in slots.tolist())
+        return self._streams.is_quick(slots)
 
     def score(self, points: Points) -> Scores:
         """If the engine fails, the batch's slots are left half-updated and must be loaded again."""
-        shares = self._by_algorithm(points)
-        if len(shares) == 1:
-            self._add_models(shares[0][0].check(points))
-            return self._run(shares[0][0], points)
-        parts = [(each, *points.take(streams)) for each, streams in shares if streams is not None]
-        self._add_models({k: v for each, own, *_ in parts for k, v in each.check(own).items()})
-        scores = Scores.missing(points)
-        for algorithm, own, rows, entries in parts:
-            scores.put(rows, entries, self._run(algorithm, own))
-        return scores
+        self._check_slots(points)
+        self._add_models(self._streams.check(points))
+        return self._run(points)
 
     def score_table(
         self, slots: NDArray[np.int32], timestamps: NDArray[np.int64], values: NDArray[Any]
     ) -> Scores:
         """Plain numbers as points × streams, with results in arrays of that shape."""
         none = np.zeros(len(slots) + 1, np.int64)
-        shares = self._by_algorithm(Points(slots, none, none[:0], np.zeros(0)))
+        self._check_slots(Points(slots, none, none[:0], np.zeros(0)))
         out = batches.blank_scores(values.shape)
-        suits = len(shares) == 1 and batches.suits_table(self.engine, *values.shape)
-        if suits and (program := shares[0][0].device_program(slots)):
+        suits = batches.suits_table(self.engine, *values.shape)
+        if suits and (program := self._streams.device_program(slots)):
             chunks = batches.table_chunks(self.engine, timestamps, values, out)
             batches.run(self.engine, program, slots, self.models.first[slots], chunks)
         else:
             pipeline.run_in_blocks(self.score, slots, timestamps, values, out)
         return out
 
-    def _run(self, algorithm: Algorithm, points: Points) -> Scores:
-        slots = points.slots
+    def _run(self, points: Points) -> Scores:
+        slots, streams = points.slots, self._streams
         engine: Any = self.engine
-        if batches.suits_worker(engine, points) and (program := algorithm.device_program(slots)):
-            version = int(self._versions[slots[0]])
-            return cast(Scores, engine.score(version, program, self.models.first[slots], points))
-        if batches.suits_points(engine, points) and (program := algorithm.device_program(slots)):
+        if batches.suits_worker(engine, points) and (program := streams.device_program(slots)):
+            return cast(Scores, engine.score(program, self.models.first[slots], points))
+        if batches.suits_points(engine, points) and (program := streams.device_program(slots)):
             out = batches.blank_scores(points.values.shape)
             chunks = [batches.points_chunk(points, out)]
             batches.run(self.engine, program, slots, self.models.first[slots], chunks)
             return out
-        scores = pipeline.run(self.engine, algorithm.begin(points, self.models), len(slots))
+        scores = pipeline.run(self.engine, streams.begin(points, self.models), len(slots))
         self._has_scored = self._has_scored or bool(np.isfinite(scores.raw_score).any())
         return scores
 
@@ -201,22 +213,14 @@ class StreamPool:
                 for model in added:
                     self.engine.clear(model, self._settings[slot].seed)
 
-    def _by_algorithm(self, points: Points) -> list[tuple[Algorithm, NDArray[np.intp] | None]]:
-        """Check a batch, and give each algorithm its streams there; None stands for all."""
+    def _check_slots(self, points: Points) -> None:
         points.check()
         if fault := _slot_fault(points.slots, self._is_open):
             raise ValueError(f"slot {points.slots[fault - 1]} holds no stream, or appears twice")
-        if len(self._algorithms) == 1:
-            return [(algorithm, None) for algorithm in self._algorithms.values()]
-        versions = self._versions[points.slots]
-        found = np.flatnonzero(np.bincount(versions)).tolist()
-        return [
-            (self._algorithms[each], np.flatnonzero(versions == each) if len(found) > 1 else None)
-            for each in found
-        ]
 
-    def _algorithm(self, slot: int) -> Algorithm:
-        return self._algorithms[self.settings(slot).algorithm]
+    def _holding(self, slot: int) -> Streams:
+        self.settings(slot)  # It refuses a slot without a stream.
+        return self._streams
 
     def _check_encoder(self, settings: Settings) -> None:
         units = EncoderFile.from_bytes(settings.encoder).units if settings.encoder else 0
@@ -226,16 +230,12 @@ class StreamPool:
                 "fit it with fewer units"
             )
 
-    def _install(self, slots: list[int], settings: Settings) -> Algorithm:
-        """Take the slots from the algorithms that have them, for the one that this returns."""
+    def _install(self, slots: list[int], settings: Settings) -> Streams:
         for slot in self._settings.keys() & slots:
-            self._algorithm(slot).release(slot)
-        version = settings.algorithm
-        if version not in self._algorithms:
-            self._algorithms[version] = ALGORITHMS[version](self.engine.shape, self.capacity)
+            self._streams.release(slot)
         self._settings.update(dict.fromkeys(slots, settings))
-        self._versions[slots], self._is_open[slots] = version, True
-        return self._algorithms[version]
+        self._is_open[slots] = True
+        return self._streams
 
 
 @jit

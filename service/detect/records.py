@@ -1,6 +1,8 @@
 """Fixed-size state with named parts, which compiled code reads and a snapshot stores flat."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
+from typing import Annotated, Any, ClassVar, get_args, get_origin
 
 import numpy as np
 from llvmlite import ir
@@ -13,6 +15,58 @@ from colonnade.kernels.cpu.lanes import emit_prefetch
 from colonnade.kernels.cpu.layout import CACHE_LINE
 
 Record = Any  # One element of an array made with `record`.
+Vector = list[float]  # To a type checker. In a state it is `Annotated[Vector, LENGTH]`.
+
+_SHORT_BYTES = 1024
+_SCALARS = {float: "f8", int: "i8", bool: "?"}
+
+
+class State:
+    """Declares a record, whose `dtype` follows its annotations. All zeros is a new one.
+
+    A part is a scalar, another State, `Annotated[list[PART], LENGTH]` or `Annotated[Any, DTYPE]`.
+    Nothing is an instance of these classes: compiled code gets elements of arrays of `dtype`.
+    """
+
+    dtype: ClassVar[np.dtype[np.void]]
+
+    def __init_subclass__(cls) -> None:
+        parts = [(name, _dtype_of(kind)) for name, kind in cls.__annotations__.items()]
+        cls.dtype = np.dtype(parts, align=True)
+
+
+def _dtype_of(kind: Any) -> np.dtype[Any]:
+    if get_origin(kind) is not Annotated:
+        return np.dtype(_SCALARS[kind]) if kind in _SCALARS else np.dtype(kind.dtype)
+    holder, detail = get_args(kind)
+    if isinstance(detail, int):
+        (part,) = get_args(holder)
+        return np.dtype(("u1" if part is bool else _dtype_of(part), (detail,)))  # For Numba.
+    return np.dtype(detail)
+
+
+@cache
+def _float_words(kind: np.dtype[Any]) -> NDArray[np.bool_]:
+    """For each 8 bytes of a record, whether they are a float64."""
+    if kind.subdtype:
+        return np.resize(_float_words(kind.base), kind.itemsize // 8)
+    words = np.full(max(kind.itemsize // 8, 1), kind == np.float64)
+    for part, offset, *_ in (kind.fields or {}).values():
+        if not offset % 8 and part.itemsize >= 8:
+            words[offset // 8 : offset // 8 + part.itemsize // 8] = _float_words(part)
+    return words
+
+
+def read_records(
+    flat: NDArray[Any] | None, name: str, kind: np.dtype[np.void], count: int
+) -> NDArray[np.void]:
+    """Compiled code never indexes by stored state unchecked, so any finite numbers are safe."""
+    if flat is None or flat.ndim != 1 or flat.nbytes != count * kind.itemsize:
+        raise ValueError(f"{name} must be {count * kind.itemsize} bytes")
+    words = flat.copy().view(np.float64).reshape(count, kind.itemsize // 8)
+    if (~np.isfinite(words) & _float_words(kind)).any():
+        raise ValueError(f"{name} holds a number that is not finite")
+    return words.reshape(-1).view(kind)
 
 
 def record(*scalars: str, **parts: int | np.dtype[np.void]) -> np.dtype[np.void]:
@@ -26,21 +80,45 @@ def record(*scalars: str, **parts: int | np.dtype[np.void]) -> np.dtype[np.void]
     return np.dtype(layout, align=True)
 
 
+def _emit_words(builder: Any, size: int, target: Any, source: Any) -> None:
+    """Copies or zeroes whole words. A GPU would take memcpy and memset a byte at a time."""
+    word = ir.IntType(64)
+    target = builder.bitcast(target, word.as_pointer())
+    source = source and builder.bitcast(source, word.as_pointer())
+    with cgutils.for_range(builder, word(size // 8)) as loop:
+        value = builder.load(builder.gep(source, [loop.index])) if source else word(0)
+        builder.store(value, builder.gep(target, [loop.index]))
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def clear(typing: Any, kind: Any) -> Any:
     """In compiled code, `clear(part)` makes a record new again."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        cgutils.memset(builder, arguments[0], ir.IntType(64)(kind.size), 0)
+        _emit_words(builder, kind.size, arguments[0], None)
 
     return types.void(kind), generate
 
 
-def scalar_lines(kind: np.dtype[Any], start: int = 0) -> NDArray[np.int64]:
-    """Where the cache lines begin that hold a record's scalars, which most points read."""
+@intrinsic  # type: ignore[untyped-decorator]
+def assign(typing: Any, target: Any, source: Any) -> Any:
+    """In compiled code, `assign(target, source)` copies a record over another of its kind."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _emit_words(builder, target.size, *arguments)
+
+    return (types.void(target, source), generate) if target == source else None
+
+
+def scalar_lines(
+    kind: np.dtype[Any], start: int = 0, skipped: Sequence[str] = ()
+) -> NDArray[np.int64]:
+    """The cache lines that hold a record's scalars and short vectors, which most points read."""
     if kind.fields is None:
-        return np.array([] if kind.shape else [start - start % CACHE_LINE], np.int64)
-    parts = [scalar_lines(part, start + offset) for part, offset, *_ in kind.fields.values()]
+        size = kind.itemsize if kind.itemsize <= _SHORT_BYTES else 0
+        return np.unique(np.arange(start, start + size) // CACHE_LINE * CACHE_LINE)
+    kept = [place for name, place in kind.fields.items() if name not in skipped]
+    parts = [scalar_lines(part, start + offset, skipped) for part, offset, *_ in kept]
     return np.unique(np.concatenate(parts))
 
 

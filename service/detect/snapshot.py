@@ -1,7 +1,7 @@
 """A stream's whole state as one versioned, checksummed safetensors file.
 
 The tensors are the first model's, any further models' under `1/`, `2/` and so on, `stream` and
-`fields` (float64 state of the encoders and scoring), `header` (JSON as bytes) and `checksum`, the
+`fields` (the records of `stream.py`, as bytes), `header` (JSON as bytes) and `checksum`, the
 CRC-32 of all the others with their names and shapes.
 """
 
@@ -19,13 +19,15 @@ from safetensors import SafetensorError
 
 from colonnade.kernels.shape import ModelShape
 from colonnade.kernels.state import ModelState
-from colonnade.service.detect.algorithms import ALGORITHMS
-from colonnade.service.detect.interface import StreamState
+from colonnade.service.detect.conversion.convert import convert
+from colonnade.service.detect.records import read_records
+from colonnade.service.detect.stream import NamedField, Stream, StreamState
 from colonnade.service.types.points import Kind
 from colonnade.service.types.settings import MAX_FIELDS, Settings, describe
+from colonnade.service.types.settings import NEWEST_ALGORITHM as ALGORITHM
 
 FORMAT = "colonnade-snapshot"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class SnapshotError(ValueError):
@@ -63,11 +65,11 @@ class Snapshot:
 
     @property
     def points_seen(self) -> int:
-        return int(ALGORITHMS[self.settings.algorithm].points_seen(self.state))
+        return int(self.state.points_seen)
 
     def to_bytes(self, notes: Mapping[str, str] | None = None) -> bytes:
         header = _Header(
-            algorithm_version=self.settings.algorithm,
+            algorithm_version=ALGORITHM,
             settings=self.settings,
             shape=self.shape,
             field_keys=[(name, Kind(kind)) for name, kind in self.state.field_keys],
@@ -79,8 +81,8 @@ class Snapshot:
                 for index, model in enumerate(self.models)
                 for name, array in model.tensors().items()
             },
-            "stream": self.state.stream.view(np.float64),
-            "fields": self.state.fields.view(np.float64),
+            "stream": self.state.stream.view(np.uint8),
+            "fields": self.state.fields.view(np.uint8),
             "header": np.frombuffer(header.model_dump_json().encode(), np.uint8),
         }
         tensors = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
@@ -93,16 +95,21 @@ class Snapshot:
             keys = [(name, int(kind)) for name, kind in header.field_keys]
             if keys != sorted(set(keys)) or len(keys) > MAX_FIELDS:
                 raise ValueError("its fields are repeated, out of order or too many")
-            if header.algorithm_version != header.settings.algorithm:
-                raise ValueError("its settings name another algorithm")
-            algorithm = ALGORITHMS[header.algorithm_version]
-            stream = _records(tensors, "stream", algorithm.STREAM, 1)
-            fields = _records(tensors, "fields", algorithm.FIELD, len(keys))
-            state = StreamState(stream, keys, fields)
-            if not 0 <= algorithm.points_seen(state) < 1 << 53:
+            if header.format_version < FORMAT_VERSION:
+                state, origins = convert(
+                    header.algorithm_version, header.settings.encoder is not None, keys, tensors
+                )
+            else:
+                stream = read_records(tensors.get("stream"), "stream", Stream.dtype, 1)
+                state = StreamState(
+                    stream,
+                    keys,
+                    read_records(tensors.get("fields"), "fields", NamedField.dtype, len(keys)),
+                )
+                origins = list(range(state.model_count))
+            models = [ModelState.from_tensors(tensors, _prefix(index)) for index in origins]
+            if not 0 <= state.points_seen < 1 << 53:
                 raise ValueError("its count of points is impossible")
-            count = algorithm.model_count(state)
-            models = [ModelState.from_tensors(tensors, _prefix(index)) for index in range(count)]
             for model in models:
                 model.check(header.shape)
         except ValueError as error:
@@ -134,10 +141,10 @@ def _unpack(data: bytes) -> tuple[_Header, dict[str, NDArray[Any]]]:
         raise SnapshotError(
             "this is not a Colonnade snapshot, or it is cut short or damaged"
         ) from None
-    if versions[0] > FORMAT_VERSION or versions[1] > max(ALGORITHMS):
+    if versions[0] > FORMAT_VERSION or versions[1] > ALGORITHM:
         raise NewerSnapshotError(
             f"the snapshot is from a newer release (format {versions[0]}, algorithm {versions[1]}; "
-            f"this one reads {FORMAT_VERSION} and {max(ALGORITHMS)}): upgrade Colonnade"
+            f"this one reads {FORMAT_VERSION} and {ALGORITHM}): upgrade Colonnade"
         )
     stored = tensors.pop("checksum", None)
     if min(versions) < 1 or stored is None or stored.tobytes() != _checksum(tensors).tobytes():
@@ -146,15 +153,3 @@ def _unpack(data: bytes) -> tuple[_Header, dict[str, NDArray[Any]]]:
         return _Header.model_validate_json(text), tensors
     except ValidationError as error:
         raise SnapshotError(f"the snapshot is damaged: {describe(error, _Header)}") from None
-
-
-def _records(
-    tensors: Mapping[str, NDArray[Any]], name: str, dtype: np.dtype[np.void], count: int
-) -> NDArray[np.void]:
-    """Compiled code never indexes by stored state unchecked, so any finite numbers are safe."""
-    flat, size = tensors.get(name), count * dtype.itemsize // 8
-    if flat is None or flat.dtype != np.float64 or flat.shape != (size,):
-        raise ValueError(f"{name} must be {size} numbers of float64")
-    if not np.isfinite(flat).all():
-        raise ValueError(f"{name} holds a number that is not finite")
-    return flat.copy().view(dtype)

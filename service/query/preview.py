@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.service.detect.algorithms import ALGORITHMS
+from colonnade.service.detect.decide.replay import replay_alerts
 from colonnade.service.store.history import History, Window
 from colonnade.service.store.rows import Rows
 from colonnade.service.types.settings import Settings
@@ -33,7 +33,7 @@ def preview(history: History, key: int, present: Settings, wanted: Settings) -> 
     times, scores, flags, was = (
         np.concatenate(column)[:MOST_POINTS][::-1].copy() for column in zip(*parts, strict=True)
     )
-    would = ALGORITHMS[wanted.algorithm].replay_alerts(wanted, times, scores, flags)
+    would = replay_alerts(wanted, times, scores, flags)
 
     def listed(chosen: NDArray[np.bool_]) -> object:
         return (times[chosen][-MOST_LISTED:] / 1e6).tolist()

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from colonnade.service.detect.algorithms import ALGORITHMS
 from colonnade.service.store.database import insert_rows
 from colonnade.service.store.errors import StoreError
 from colonnade.service.types.points import NO_TIME
-from colonnade.service.types.settings import Settings
+from colonnade.service.types.settings import NEWEST_ALGORITHM, Settings
 
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS streams (
@@ -104,10 +103,10 @@ _dump = lru_cache(256)(Settings.model_dump_json)
 
 def read_streams(db: sqlite3.Connection) -> list[StoredStream]:
     (newest,) = db.execute("SELECT coalesce(max(algorithm), 0) FROM streams").fetchone()
-    if newest > max(ALGORITHMS):
+    if newest > NEWEST_ALGORITHM:
         raise StoreError(
             f"the data folder has streams of algorithm version {newest}, and this release runs "
-            f"up to {max(ALGORITHMS)}: upgrade Colonnade"
+            f"up to {NEWEST_ALGORITHM}: upgrade Colonnade"
         )
     found = db.execute(
         "SELECT key, id, created, settings, covered, seen_offset, imported_time, imported "

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.service.detect.algorithms import ALGORITHMS
+from colonnade.service.detect.decide.replay import replay_alerts
 from colonnade.service.tables.labels import marked_runs
 from colonnade.service.types.points import NO_TIME
 from colonnade.service.types.settings import Settings, duration_seconds
@@ -206,8 +206,7 @@ class Tally:
     def _alerts(self, stream: ScoredStream, settings: Settings) -> NDArray[np.bool_]:
         if settings.threshold == self._used:
             return stream.is_anomaly
-        replay = ALGORITHMS[settings.algorithm].replay_alerts
-        return replay(settings, stream.times, stream.anomaly_score, stream.alert_flags)
+        return replay_alerts(settings, stream.times, stream.anomaly_score, stream.alert_flags)
 
     def evaluation(self) -> Evaluation:
         outcomes = {t: self._outcome(level, t) for level, t in enumerate(self._settings)}

@@ -52,8 +52,9 @@ REASONS = tuple(REASON_MEANINGS)
 NO_REASON, SEQUENCE, SPIKE, SHIFT, OUT_OF_RANGE, FLAT, NEW_LABEL = range(7)
 RHYTHM, TREND, RELATION, SHAPE = range(7, len(REASONS))
 
-# The bits of `Scores.flags`. Rows that version 0.1.0 stored may also have 4, 8 and 16, now unused.
+# The bits of `Scores.flags`. Rows that version 0.1.0 stored may also have 4 and 16, now unused.
 ABOVE, BELOW = 1, 2  # The side of what was expected; both, for trouble that has no side.
+LASTING = 8  # The trouble was already under way, and nothing about it is new.
 SUPPRESSED = 32  # The change is under `min_change`, or like one that was marked as expected.
 ACCEPTED = 64  # Trouble ended at this point because its level became the normal one.
 HOLDING = 128  # The point is calm, but trouble that returned now would raise no new alert.

@@ -64,9 +64,7 @@ class RemoteEngine:
         self._group.run_seconds += perf_counter() - began
         return Activity(**arrays)
 
-    def score(
-        self, version: int, program: DeviceProgram, models: NDArray[np.int32], points: Points
-    ) -> Scores:
+    def score(self, program: DeviceProgram, models: NDArray[np.int32], points: Points) -> Scores:
         """Plain numbers, from encoding to judging. Only if it `can_score`."""
         began, out = perf_counter(), batches.blank_scores(points.values.shape)
         with self._group.connection(self._pool) as hub:
@@ -77,7 +75,7 @@ class RemoteEngine:
                 columns = offsets - rows.start, points.timestamps[rows], points.values[rows]
                 own = Points(points.slots[streams], *columns)
                 results = batches.map_scores(out, itemgetter(rows))
-                scoring.ask(hub, self._pool, version, program, models[streams], own, results)
+                scoring.ask(hub, self._pool, program, models[streams], own, results)
         self._group.run_seconds += perf_counter() - began
         return out
 

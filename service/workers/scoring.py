@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.engine import Engine
 from colonnade.kernels.threads import across_streams, copy_array
-from colonnade.service.detect.algorithms import ALGORITHMS
 from colonnade.service.detect.device import batches
 from colonnade.service.detect.device.program import DeviceProgram
 from colonnade.service.detect.device.scoring import IN_PLACE_STREAMS
+from colonnade.service.detect.streams import Streams
 from colonnade.service.types.points import Points, Scores
 from colonnade.service.types.settings import Settings
 from colonnade.service.workers.direct import SharedMemory
@@ -30,7 +30,6 @@ _THREAD_STREAMS = 128  # About the fewest whose states are worth copying on a th
 def ask(
     hub: Hub,
     pool: int,
-    version: int,
     program: DeviceProgram,
     models: NDArray[np.int32],
     points: Points,
@@ -57,7 +56,7 @@ def ask(
         "timestamps": points.timestamps,
         "values": points.values,
     }
-    hub.ask_directly(Message("score", {"pool": pool, "version": version}, shared | given))
+    hub.ask_directly(Message("score", {"pool": pool}, shared | given))
     across_streams(receive, streams, _THREAD_STREAMS)
     for name, column in columns.items():
         copy_array(shared[name], column)
@@ -65,7 +64,6 @@ def ask(
 
 def answer(
     engine: Engine,
-    version: int,
     states: NDArray[np.float64],
     options: NDArray[np.uint8],
     zones: NDArray[np.int64],
@@ -77,7 +75,7 @@ def answer(
 ) -> None:
     """Changes `states` and `columns` in place."""
     slots = np.arange(len(models), dtype=np.int32)
-    program = ALGORITHMS[version](engine.shape, 1).device_program(slots[:0])
+    program = Streams(engine.shape, 1).device_program(slots[:0])
     assert program
     program = program._replace(
         states=states.reshape(-1).view(program.states.dtype),
@@ -99,9 +97,9 @@ def pin(engine: Engine, shared: SharedMemory) -> None:
 def warm_up(engine: Engine) -> None:
     """One point for a new stream in the first model, so that no live point waits for a compiler."""
     settings, slots = Settings(), np.zeros(1, np.int32)
-    algorithm = ALGORITHMS[settings.algorithm](engine.shape, 1)
-    algorithm.open(0, settings, None)
-    if program := algorithm.device_program(slots):
+    streams = Streams(engine.shape, 1)
+    streams.open(0, settings, None)
+    if program := streams.device_program(slots):
         point = Points(slots, np.arange(2), np.zeros(1, np.int64), np.zeros(1))
         chunk = batches.points_chunk(point, batches.blank_scores((1,)))
         batches.run(engine, program, slots, slots, [chunk])

@@ -28,7 +28,7 @@ def alone(column, times=TIMES, **settings):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("settings", [{"seed": 3}, {"algorithm": 1}])
+@pytest.mark.parametrize("settings", [{"seed": 3}, {"model": "default"}])
 def test_each_column_equals_a_detector(monkeypatch, device, settings):
     monkeypatch.setattr(pipeline, "BLOCK_STREAMS", 2)
     monkeypatch.setattr(pipeline, "BLOCK_POINTS", 300)

@@ -163,7 +163,7 @@ def test_a_damaged_or_newer_snapshot_is_refused(tmp_path, monkeypatch):
         with pytest.raises(ValueError, match="damaged"):
             Detector.load(path, device="cpu")
     path.write_bytes(sound)
-    monkeypatch.setattr(snapshot, "ALGORITHMS", {0: None})
+    monkeypatch.setattr(snapshot, "ALGORITHM", 0)
     with pytest.raises(ValueError, match="upgrade Colonnade"):
         Detector.load(path, device="cpu")
 

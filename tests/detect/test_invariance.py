@@ -11,7 +11,7 @@ from colonnade import Detector
 from colonnade.kernels.devices import open_engine
 from colonnade.kernels.presets import PRESETS
 from colonnade.service.detect import pipeline
-from colonnade.service.detect.algorithms import ALGORITHMS
+from colonnade.service.detect.decide.replay import replay_alerts
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.types.points import Points
 from colonnade.service.types.settings import Settings
@@ -51,14 +51,11 @@ def columns_of(*results):
 
 @settings(max_examples=6)
 @given(st.integers(0, 99), st.lists(st.integers(0, POINTS), max_size=6), st.booleans())
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_any_split_and_reload_gives_the_same_results(
-    tmp_path_factory, algorithm, seed, cuts, named
-):
+def test_any_split_and_reload_gives_the_same_results(tmp_path_factory, seed, cuts, named):
     path = tmp_path_factory.mktemp("split") / "stream.snapshot"
     times, values = rough(seed)
     values = with_fields(values) if named else values
-    options = {"device": "cpu", "seed": seed, "time_zone": "Asia/Kolkata", "algorithm": algorithm}
+    options = {"device": "cpu", "seed": seed, "time_zone": "Asia/Kolkata"}
     whole = Detector(**options).score(values, times)
     detector, parts = Detector(**options), []
     for first, stop in zip([0, *sorted(cuts)], [*sorted(cuts), POINTS], strict=True):
@@ -108,14 +105,11 @@ def test_neighbours_change_nothing(monkeypatch, device, overlapped):
     "options",
     [{"sensitivity": "high", "hold_off": 3}, {"direction": "down", "hold_off": "2h"}, {}],
 )
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_stored_scores_replay_to_the_alerts_of_other_settings(options, algorithm):
-    stream, options = rough(2), options | {"algorithm": algorithm}
-    stored = pooled(
-        [stream], [0], sensitivity="paging", direction="up", hold_off=500, algorithm=algorithm
-    )
+def test_stored_scores_replay_to_the_alerts_of_other_settings(options):
+    stream = rough(2)
+    stored = pooled([stream], [0], sensitivity="paging", direction="up", hold_off=500)
     live = pooled([stream], [0], **options)
-    replayed = ALGORITHMS[algorithm].replay_alerts(
+    replayed = replay_alerts(
         Settings(**options), stream[0] * 10**6, stored.anomaly_score, stored.flags
     )
     assert live.is_anomaly.any()

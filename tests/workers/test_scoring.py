@@ -8,10 +8,9 @@ import pytest
 
 from colonnade.kernels.devices import open_engine
 from colonnade.kernels.presets import PRESETS
-from colonnade.service.detect.algorithms import ALGORITHMS
 from colonnade.service.detect.device import batches
+from colonnade.service.detect.streams import Streams
 from colonnade.service.types.points import Points
-from colonnade.service.types.settings import Settings
 from colonnade.service.workers import direct, scoring
 from colonnade.service.workers.group import Group
 from colonnade.service.workers.hub import Hub
@@ -77,8 +76,8 @@ def test_only_batches_of_many_long_streams_are_scored_in_a_worker():
 
 def test_the_largest_command_fits_in_shared_memory():
     """A larger one would go by ZeroMQ, and its results would not come back."""
-    algorithm = ALGORITHMS[Settings().algorithm](PRESETS["compact"], 1)
-    program, scores = algorithm.device_program(np.zeros(0, np.int32)), batches.blank_scores((1,))
+    streams = Streams(PRESETS["compact"], 1)
+    program, scores = streams.device_program(np.zeros(0, np.int32)), batches.blank_scores((1,))
     stream = program.states.itemsize + program.options.itemsize + 4 + 8  # Its model and offset.
     point = 8 + 8 + sum(column.nbytes for column in vars(scores).values() if column is not None)
     zones = 16 << 20  # Far more than a pool's time zones take.

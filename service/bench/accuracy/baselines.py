@@ -7,7 +7,7 @@ from colonnade.kernels.engine import Activity, Batch
 from colonnade.kernels.jit import jit
 from colonnade.kernels.shape import ModelShape
 from colonnade.kernels.state import ModelState
-from colonnade.service.detect.v1.encoding import TIME_RING
+from colonnade.service.detect.htm.encoder import HOURS
 
 Z_WINDOW = 500
 Z_LEAST = 30
@@ -89,7 +89,7 @@ class CountTable(NoModel):
 
     def __init__(self, shape: ModelShape, capacity: int) -> None:
         super().__init__(shape, capacity)
-        self._counts = np.zeros((capacity, shape.input_bits - TIME_RING, TIME_RING), np.int32)
+        self._counts = np.zeros((capacity, shape.input_bits - HOURS, HOURS), np.int32)
 
     def clear(self, slot: int, seed: int) -> None:
         self._counts[slot] = 0
@@ -111,7 +111,7 @@ def _count(
 ) -> None:
     """The raw score is how rare the point's pairs of a value bit and a time bit have been."""
     for row in range(len(bits)):
-        on, hours = np.flatnonzero(bits[row, :-TIME_RING]), np.flatnonzero(bits[row, -TIME_RING:])
+        on, hours = np.flatnonzero(bits[row, :-HOURS]), np.flatnonzero(bits[row, -HOURS:])
         rarity = 0.0
         for bit in on:
             for hour in hours:

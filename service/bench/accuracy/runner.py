@@ -13,7 +13,7 @@ from colonnade.kernels.engine import Engine
 from colonnade.kernels.presets import PRESETS
 from colonnade.kernels.shape import ModelShape
 from colonnade.service.bench.accuracy.corpora import Series
-from colonnade.service.detect.algorithms import ALGORITHMS
+from colonnade.service.detect.decide.replay import replay_alerts
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.types.points import Fields, Points, Scores
 from colonnade.service.types.settings import Sensitivity, Settings
@@ -77,8 +77,7 @@ class Runner:
         self, sensitivity: Sensitivity, series: Series, scores: Scores
     ) -> NDArray[np.bool_]:
         settings = self.settings.changed({"sensitivity": sensitivity})
-        replay = ALGORITHMS[settings.algorithm].replay_alerts
-        return replay(settings, series.timestamps, scores.anomaly_score, scores.flags)
+        return replay_alerts(settings, series.timestamps, scores.anomaly_score, scores.flags)
 
 
 def _open_engine(device: str, shape: ModelShape, capacity: int) -> Engine:

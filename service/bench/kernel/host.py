@@ -12,9 +12,9 @@ from colonnade.kernels.devices import free_bytes, model_bytes
 from colonnade.kernels.presets import PRESETS
 from colonnade.kernels.threads import core_count
 from colonnade.service.bench.kernel.figures import Figure
-from colonnade.service.detect.algorithms import ALGORITHMS
 from colonnade.service.detect.detector_set import DetectorSet, SetResult
 from colonnade.service.detect.results import ScoredPoint
+from colonnade.service.detect.stream import Stream
 from colonnade.service.types.points import Points
 from colonnade.service.types.settings import Settings
 
@@ -26,7 +26,7 @@ _HOST_BYTES_A_POINT = 64  # A time, a value and their results.
 def host(points: Points, most_streams: int | None = None) -> Iterator[Figure]:
     """Stream `s` takes file `s` modulo the number of files, each point with its own time."""
     settings, files = Settings(), len(points.slots)
-    state = ALGORITHMS[settings.algorithm].STREAM.itemsize
+    state = Stream.dtype.itemsize
     size = model_bytes(PRESETS[settings.model], "cuda") + state
     values = points.values.reshape(files, -1).T
     times = points.timestamps.reshape(files, -1).T.astype("datetime64[us]")

@@ -15,9 +15,8 @@ from colonnade.service.bench.service import disk
 from colonnade.service.bench.service.figures import Figure, Run, percentiles, stages
 from colonnade.service.bench.service.load import ARROW, JSON, Connection, Request, Traffic
 from colonnade.service.bench.service.server import ServerProcess
-from colonnade.service.detect.algorithms import ALGORITHMS
+from colonnade.service.detect.stream import Stream
 from colonnade.service.live.submission import MAX_STREAMS
-from colonnade.service.types.settings import Settings
 
 _FILL_STREAMS, _FILL_POINTS = 1000, 250
 _ROUNDS, _JSON_ROUNDS, _SINGLES, _QUERIES = 30, 5, 1000, 10
@@ -48,8 +47,8 @@ def live_case(run: Run) -> Iterator[Figure]:
     On the CPU, that includes the models.
     """
     streams, rounds = run.streams or (250_000 if run.device == "cuda" else 5000), run.age or 500
-    settings, parts = Settings.parse({}), _parts(streams, 0)
-    state = ALGORITHMS[settings.algorithm].STREAM.itemsize
+    parts = _parts(streams, 0)
+    state = Stream.dtype.itemsize
     with run.server(streams) as server, ThreadPoolExecutor(len(parts)) as clients:
         front, senders = psutil.Process(server.process.pid), [Connection(server.url) for _ in parts]
 

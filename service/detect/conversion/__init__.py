@@ -1,0 +1,1 @@
+"""Reads the state that earlier releases saved."""

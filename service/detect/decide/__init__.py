@@ -1,0 +1,1 @@
+"""Stage 3: statistics become a score and a reason, and move the episode."""

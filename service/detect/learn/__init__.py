@@ -1,0 +1,1 @@
+"""Stage 4: healthy points teach, and trouble does not."""

@@ -1,0 +1,1 @@
+"""Stage 2: a statistic from each signal. A signal changes only its own windows."""

@@ -1,0 +1,46 @@
+"""Notices that a field has gone back to what was normal before an accepted change."""
+
+from colonnade.kernels.jit import inline
+from colonnade.service.detect.arithmetic import outside
+from colonnade.service.detect.expect import calendar
+from colonnade.service.detect.expect.expectation import error_at
+from colonnade.service.detect.field import Former, Numbers
+from colonnade.service.detect.intake.clock import DAY, Moment
+from colonnade.service.detect.reading import Reading
+
+APART = 6.0  # In usual errors. Normals that are nearer than this cannot be told apart.
+LEFT = 4.0  # A value has left the present normal by this many.
+NEAR = 0.3  # It is at the former one within this share of the way between them.
+CONFIRMING_POINTS = 3.0  # So many at it confirm a return. Those before are given the benefit.
+
+
+@inline
+def level_at(former: Former, now: Moment) -> float:
+    position = now.local / calendar.BIN_SECONDS
+    own = int(calendar.bin_of(now.local))
+    usual, late = former.week[own % calendar.WEEK_BINS], position - own
+    if usual == calendar.EMPTY:
+        return former.normal.levels.mean
+    neighbour = former.week[(own + (1 if late > 0.0 else -1)) % calendar.WEEK_BINS]
+    weeks = int(max(now.local - former.since, 0.0) / (7.0 * DAY))
+    return calendar.between(usual, neighbour, abs(late)) + 7.0 * weeks * former.trend.slope
+
+
+@inline
+def measure(numbers: Numbers, now: Moment, value: float, reading: Reading) -> None:
+    former, trip, ahead = numbers.former, numbers.excursion, reading.ahead
+    level = level_at(former, now)
+    present = trip.baseline if trip.is_trouble else ahead.course
+    error, old_error = ahead.error, error_at(former.normal.noise, now, level)[1]
+    slack = NEAR * abs(level - present) + former.swing
+    has_left = abs(outside(value, present, present if trip.is_trouble else ahead.predicted))
+    is_on_the_way = (
+        abs(level - present) > APART * min(error, old_error)
+        and max(has_left, abs(outside(value, ahead.low, ahead.high))) > LEFT * error
+        and (value - present) * (level - present) > 0.0
+        and abs(outside(value, present, level)) < slack
+    )
+    former.returning = former.returning + 1.0 if is_on_the_way else 0.0
+    is_confirmed = trip.is_trouble or former.returning >= CONFIRMING_POINTS
+    reading.is_former = is_on_the_way and is_confirmed and abs(value - level) < slack
+    reading.is_excused = reading.is_former or (is_on_the_way and not is_confirmed)

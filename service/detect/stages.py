@@ -1,0 +1,122 @@
+"""One value's way through the stages: expect, measure, decide, learn.
+
+A stream of several fields takes each through `appraise`, decides among them, and then takes each
+through `conclude`. All of this compiles for a GPU too.
+"""
+
+from colonnade.kernels.jit import inline
+from colonnade.service.detect import signals
+from colonnade.service.detect.arithmetic import outside, sign
+from colonnade.service.detect.decide import episode, verdict
+from colonnade.service.detect.decide.score import CERTAIN, rank_of
+from colonnade.service.detect.expect import calendar, jobs, rhythm
+from colonnade.service.detect.expect.expectation import expect
+from colonnade.service.detect.field import Field
+from colonnade.service.detect.htm import novelty, order
+from colonnade.service.detect.intake.clock import watched
+from colonnade.service.detect.intake.sample import Sample
+from colonnade.service.detect.learn import revision
+from colonnade.service.detect.learn.healthy import learn_number
+from colonnade.service.detect.measure import levels, wild
+from colonnade.service.detect.measure.number import measure_number
+from colonnade.service.detect.options import Options, is_warm
+from colonnade.service.detect.reading import Reading
+from colonnade.service.detect.recall import score as shape
+from colonnade.service.detect.records import Record, clear
+
+AFTER_EVENT = 200.0  # Points in which recall and the model still see trouble, a job or a gap.
+AFTER_CHANGE = 600.0  # Those in which they learn a new normal.
+
+
+@inline
+def appraise_number(
+    field: Field, options: Options, sample: Sample, found: Record, reading: Reading
+) -> None:
+    """Expects and measures. `found` is recall's result."""
+    numbers, now, value = field.numbers, sample.now, sample.value
+    clear(reading)
+    reading.is_number = True
+    _pass_time(field, options, sample, reading)
+    expect(numbers, now, reading.ahead)
+    if not is_warm(options, field.points, field.seconds):
+        width = levels.width(numbers.normal.levels.values)
+        error = reading.ahead.error
+        reading.is_wild = wild.is_wild(numbers.wild, value, numbers.age, error, width)
+    reading.is_excused = reading.is_wild
+    if not reading.is_wild:
+        measure_number(numbers, now, value, reading)
+    as_given = sample.base + sample.units * value
+    reading.sizes[signals.KNOWN_RANGE] = CERTAIN * sign(
+        outside(as_given, options.low, options.high)
+    )
+    if not options.removed >> signals.RECALL & 1:
+        reading.shape = shape.measure(field.shape, found)
+        reading.verdict.ago = field.shape.ago
+
+
+@inline
+def appraise_order(
+    field: Field, options: Options, sample: Sample, value: float, raw: float, reading: Reading
+) -> None:
+    """What recall and the model say. `value` is NaN unless the model sees that number alone."""
+    if not options.removed & signals.NOVELTY_BIT:
+        reading.novelty = novelty.measure(field.novelty, raw)
+    broken = order.measure(field.order, value, raw)
+    is_explained = reading.is_excused or field.numbers.excursion.is_trouble
+    if is_explained or sample.now.resumed:
+        field.resting = max(field.resting, AFTER_EVENT)
+    field.resting = max(field.resting - 1.0, 0.0)
+    if not field.resting:
+        reading.sizes[signals.RECALL] = max(reading.shape, 0.0)
+        reading.sizes[signals.ORDER] = broken if sample.is_joined else 0.0
+        reading.oddness = max(rank_of(reading.shape, reading.novelty), 0.0)
+
+
+@inline
+def _pass_time(field: Field, options: Options, sample: Sample, reading: Reading) -> None:
+    numbers, now = field.numbers, sample.now
+    days = numbers.rhythm.calendar
+    if numbers.age < 1.0 or sample.switched or wild.outweighs(numbers.wild, numbers.age):
+        # A total that has only now begun to rise has had a rate of zero, and that is its normal.
+        age = numbers.age if sample.switched and field.episode.points else 0.0
+        revision.start(numbers, 0.0 if age else sample.value)
+        numbers.age = numbers.normal.levels.points = age
+        field.resting = AFTER_CHANGE if sample.switched else field.resting
+    if calendar.bin_of(now.local) != days.bin or not days.day_end:
+        if days.count and calendar.close_bin(days, now) and options.learning:
+            revision.amend(numbers, now, field.episode.seconds)
+        calendar.open_bin(days, now)
+    if now.local > numbers.former.until:
+        numbers.former.until = 0.0
+    rhythm.skip_missed(numbers.rhythm, now)
+    reading.missed_job = jobs.overdue(numbers.schedule, now)
+
+
+@inline
+def conclude(
+    field: Field, options: Options, sample: Sample, reading: Reading, is_new: bool
+) -> None:
+    """Moves the episode, and learns. `is_new` says that the field's surprise is trouble."""
+    numbers, own, now = field.numbers, field.episode, sample.now
+    verdict.settle(field, options, sample, reading, is_new)
+    if reading.verdict.is_accepted or reading.is_former:
+        field.resting = AFTER_CHANGE
+        clear(field.order)
+    if reading.is_former:
+        revision.go_back(numbers, now, sample.value)
+    elif reading.is_number and reading.verdict.is_accepted:
+        is_growing = episode.is_growing(own, numbers.excursion.stalled)
+        revision.accept(numbers, now, sample.value, own.seconds, is_growing)
+    elif reading.is_number:
+        learn_number(field, options, now, sample.value, reading)
+    reading.is_forgotten = reading.is_wild or (reading.is_trouble and not episode.is_habit(own))
+    if own.points and not reading.is_trouble:
+        episode.end(own)
+    if not options.learning:
+        return
+    field.points, field.seconds = field.points + 1.0, field.seconds + watched(now)
+    if not reading.is_forgotten:
+        novelty.learn(field.novelty)
+        order.learn(field.order)
+        if reading.is_number:
+            shape.learn(field.shape)

@@ -1,1 +1,0 @@
-"""Algorithm 2. docs/detection.md describes it."""
