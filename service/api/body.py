@@ -2,7 +2,8 @@
 
 import asyncio
 import zlib
-from typing import TypeVar
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect, Request
@@ -14,23 +15,45 @@ from colonnade.service.types.problems import Problem
 
 _STEP_BYTES = 4 << 20
 _MODEL_BYTES = 1 << 20
+_START_BYTES = 16
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
-async def read_body(request: Request, raw: bool = False) -> bytes:
+class Allowance(NamedTuple):
+    """For a route whose bodies may pass --max-body."""
+
+    most: int
+    admit: Callable[[bytes], int]  # Given the start of such a body, returns its limit or raises.
+
+
+class _Limit:
+    def __init__(self, limit: int, allowance: Allowance | None) -> None:
+        self._limit, self._allowance = limit, allowance
+
+    def check(self, size: int, parts: list[bytes]) -> None:
+        if size > self._limit and self._allowance:
+            start = b"".join(part[:_START_BYTES] for part in parts[:_START_BYTES])
+            self._limit, self._allowance = self._allowance.admit(start[:_START_BYTES]), None
+        if size > self._limit:
+            raise over_limit(self._limit)
+
+
+async def read_body(
+    request: Request, raw: bool = False, allowance: Allowance | None = None
+) -> bytes:
     """With `raw`, a Content-Encoding is left for the caller to undo."""
-    limit: int = request.app.state.core.config.max_body_bytes
+    usual: int = request.app.state.core.config.max_body_bytes
+    most, limit = allowance.most if allowance else usual, _Limit(usual, allowance)
     declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > limit:
-        raise over_limit(limit)
+    if declared.isdecimal() and int(declared) > most:
+        raise over_limit(most)
     parts, size = [], 0
     try:
         async for part in request.stream():
             size += len(part)
-            if size > limit:
-                raise over_limit(limit)
             parts.append(part)
+            limit.check(size, parts)
     except ClientDisconnect:
         raise malformed("the body was cut short; send the request again") from None
     body = await off_loop(size > _STEP_BYTES, b"".join, [*filter(None, parts)])
@@ -51,7 +74,7 @@ async def read_model(request: Request, model: type[Model]) -> Model:
     return model.model_validate_json(body.strip() or b"{}")
 
 
-def _gunzip(body: bytes, limit: int, reserve: Reserve) -> bytes:
+def _gunzip(body: bytes, limit: _Limit, reserve: Reserve) -> bytes:
     inflater = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
     parts, size, rest = [], 0, body
     while not inflater.eof:
@@ -63,8 +86,7 @@ def _gunzip(body: bytes, limit: int, reserve: Reserve) -> bytes:
             break
         parts.append(part)
         size, rest = size + len(part), inflater.unconsumed_tail
-        if size > limit:
-            raise over_limit(limit)
+        limit.check(size, parts)
         reserve(size)
     if not inflater.eof or inflater.unused_data:
         raise malformed("the body must be exactly one whole gzip member")

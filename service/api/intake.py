@@ -21,6 +21,7 @@ class Intake:
     def __init__(self, app: ASGIApp, max_body_bytes: int) -> None:
         self._app, self.limit, self.held = app, FULL_BODIES * max_body_bytes, 0
         self.waiting: dict[Claim, asyncio.Timeout] = {}  # For more of their bodies.
+        self.most_held = max_body_bytes  # By one request. A larger snapshot has its own limits.
         self._watching = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -91,7 +92,7 @@ class Claim:
         self.held = 0
 
     async def _hold(self, size: int) -> None:
-        intake = self._intake
+        intake, size = self._intake, min(size, self._intake.most_held)
         if not self._fits(size):
             intake.end_stalled(STALLED_SECONDS, least_held=1)
         if not self._fits(size) and any(claim.held > _SMALL_BYTES for claim in intake.waiting):

@@ -17,8 +17,8 @@ def service(
     case: Annotated[
         list[str] | None,
         typer.Option(
-            help="disk, bulk, share, fleet, live, written, remote-write, victoria-metrics or "
-            "steady; may be repeated.",
+            help="disk, bulk, share, fleet, live, written, remote-write, victoria-metrics, steady, "
+            "refusals or churn; may be repeated.",
             show_default="all",
         ),
     ] = None,

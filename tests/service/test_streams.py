@@ -165,3 +165,16 @@ def test_odd_ids_stay_plain_text(tmp_path):
 def test_an_id_that_cannot_be_text_is_refused(http, encoded):
     refusal = problem(http.put(f"/v1/streams/{encoded}", json={}), 422, "invalid")
     assert refusal["field"] == "stream"
+
+
+def test_whatever_snapshot_a_server_exports_it_takes_back(tmp_path):
+    point = {"value": {f"f{number}": number for number in range(40)}}
+    with serving(tmp_path, max_body_bytes=100_000) as http:
+        http.post("/v1/streams/wide/points", json={"points": [point] * 3}).raise_for_status()
+        wide = http.get("/v1/streams/wide/snapshot").content
+        assert len(wide) > 8 * 100_000
+        for _ in range(2):
+            http.put("/v1/streams/copy/snapshot", content=wide).raise_for_status()
+        assert http.get("/v1/streams/copy/snapshot").content == wide
+        problem(http.put("/v1/streams/copy/snapshot", content=bytes(100_001)), 413, "too_large")
+        problem(http.put("/v1/streams/copy/snapshot", content=wide[:-1]), 422, "invalid")

@@ -21,6 +21,7 @@ from colonnade.service.api.deps import (
 )
 from colonnade.service.api.descriptions import describe
 from colonnade.service.api.results import json_response, listing, respond, to_json
+from colonnade.service.api.snapshot_body import snapshot_of
 from colonnade.service.inputs.json_pieces import SMALL_BYTES, parse_json
 from colonnade.service.live.core import Core
 from colonnade.service.live.ids import Integers
@@ -150,11 +151,10 @@ async def import_snapshot(
     request: Request, core: CoreDep, alerter: AlerterDep, stream_id: StreamId, key: IdempotencyKey
 ) -> Response:
     """Give the stream a snapshot's model and settings. Its history stays."""
-    body = await read_body(request)
-    receipt = await asyncio.to_thread(_receipt, key, "import", stream_id, body)
-    return _described(
-        core, alerter, stream_id, await core.streams.replace(stream_id, body, receipt)
-    )
+    async with snapshot_of(request) as body:
+        receipt = await asyncio.to_thread(_receipt, key, "import", stream_id, body)
+        created = await core.streams.replace(stream_id, body, receipt)
+    return _described(core, alerter, stream_id, created)
 
 
 def _receipt(key: str | None, action: str, stream_id: str, body: bytes = b"") -> Receipt | None:

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 from colonnade.service.bench.service import disk
+from colonnade.service.bench.service.churn import churn_case, refusals_case
 from colonnade.service.bench.service.engine_rate import EngineAlone
 from colonnade.service.bench.service.figures import Figure, Run, percentiles, stages
 from colonnade.service.bench.service.fleet import fleet_case, live_case, restore
@@ -161,6 +162,8 @@ CASES: dict[str, Callable[[Run], Iterator[Figure]]] = {
     "remote-write": remote_write_case,
     "victoria-metrics": victoria_case,
     "steady": steady_case,
+    "refusals": refusals_case,
+    "churn": churn_case,
 }
 
 
