@@ -8,7 +8,7 @@ GPU ?= $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo yes)
 BIN := $(CURDIR)/.venv/bin
 RUN_EXTRAS := $(if $(GPU),gpu,plain)
 DEV_EXTRAS := dev+bench$(if $(GPU),+gpu)
-CUDA_SOURCES = $(shell find comm kernels tests -name '*.cu' -o -name '*.cuh' -o -name '*.cc')
+CUDA_SOURCES = $(shell find comm kernels service tests -name '*.cu' -o -name '*.cuh' -o -name '*.cc')
 comma := ,
 
 .PHONY: run test install lint format types imports constraints tree help

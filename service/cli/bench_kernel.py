@@ -27,11 +27,13 @@ class Case(StrEnum):
     LOADS = "loads"
     MODES = "modes"
     SCALING = "scaling"
+    RECALL = "recall"
     CORE = "core"
     CORES = "cores"
+    RECALL_CORE = "recall-core"
 
 
-CPU_CASES = (Case.CORE, Case.CORES)
+CPU_CASES = (Case.CORE, Case.CORES, Case.RECALL_CORE)
 
 
 @user_errors()
@@ -40,7 +42,7 @@ def kernel(
     only: Annotated[
         list[Case] | None,
         typer.Option(
-            help="Cases, as in docs/performance.md; repeatable. `core` and `cores` need no GPU.",
+            help="Cases, as in docs/performance.md; repeatable. The last three need no GPU.",
             show_default="all that the device can run",
         ),
     ] = None,
@@ -84,7 +86,7 @@ def kernel(
 
 
 def _measure(cases: list[Case], points: "Points", most_streams: int | None) -> Iterator["Figure"]:
-    from colonnade.service.bench.kernel import cpu
+    from colonnade.service.bench.kernel import cpu, recall
 
     if set(cases) - set(CPU_CASES):
         from colonnade.service.bench.kernel.gpu import GpuBench
@@ -92,4 +94,9 @@ def _measure(cases: list[Case], points: "Points", most_streams: int | None) -> I
         gpu = GpuBench(points, most_streams)
     for case in cases:
         note(f"Measuring {case}…")
-        yield from getattr(cpu, case)(points) if case in CPU_CASES else getattr(gpu, case)()
+        if case == Case.RECALL:
+            yield from recall.on_gpu(points, most_streams)
+        elif case == Case.RECALL_CORE:
+            yield from recall.on_one_core(points)
+        else:
+            yield from getattr(cpu, case)(points) if case in CPU_CASES else getattr(gpu, case)()

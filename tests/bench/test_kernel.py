@@ -24,7 +24,7 @@ def bench(tmp_path):
 
 def test_without_a_gpu_it_measures_the_cpu(bench):
     rows = json.loads(bench("--device", "cpu", "--json").stdout)["rows"]
-    assert {row["case"] for row in rows} == {"core", "cores"}
+    assert {row["case"] for row in rows} == {"core", "cores", "recall-core"}
     assert all(row["steps_per_second"] > 0 for row in rows)
     assert "engine, on one core" in bench("--device", "cpu", "--only", "core").stdout
 
@@ -36,7 +36,7 @@ def test_what_cannot_be_measured_is_refused_at_once(bench):
 
 @pytest.mark.gpu
 def test_the_gpu_cases(bench):
-    cases = ["many", "lone", "live", "aged", "host", "loads", "scaling"]
+    cases = ["many", "lone", "live", "aged", "host", "loads", "scaling", "recall"]
     report = bench("--json", "--most-streams", "5", *(f"--only={case}" for case in cases))
     rows = json.loads(report.stdout)["rows"]
     assert list(dict.fromkeys(row["case"] for row in rows)) == cases

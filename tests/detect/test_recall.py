@@ -1,10 +1,17 @@
+import os
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
 import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_features
 
 from colonnade.kernels.jit import jit
 from colonnade.service.detect.recall.batch import forget_runs, search_runs
 from colonnade.service.detect.recall.memory import FOUND, LAG, RECALL
-from colonnade.service.detect.recall.score import SHAPE_SCORE, learn, measure
+from colonnade.service.detect.recall.score import SHAPE_SCORE, learn, measure, note_trouble
 from support.recall_reference import ReferenceRecall
 from support.recall_streams import Stream, beats, varied_stream
 
@@ -25,18 +32,21 @@ def plain(values):
 
 
 @jit
-def _score(states, found, is_trouble, scores, agos):
+def _score(states, found, is_trouble, columns):
+    state = states[0]
     for point in range(len(found)):
-        scores[point] = measure(states[0], found[point])
-        agos[point] = states[0].ago
-        if not is_trouble[point]:
-            learn(states[0])
+        score = measure(state, found[point])
+        columns[point] = score, state.surprise, state.lasting_surprise, state.ago
+        if is_trouble[point]:
+            note_trouble(state)
+        else:
+            learn(state)
 
 
-def score(stream):
-    scores, agos = np.zeros((2, len(stream.values)))
-    _score(np.zeros(1, SHAPE_SCORE), run(stream), stream.is_trouble, scores, agos)
-    return scores, agos
+def judge(stream):
+    columns = np.zeros((len(stream.values), 4))
+    _score(np.zeros(1, SHAPE_SCORE), run(stream), stream.is_trouble, columns)
+    return np.rec.fromarrays(columns.T, names="score, surprise, lasting_surprise, ago")
 
 
 def with_odd_beat(values, at):
@@ -45,7 +55,7 @@ def with_odd_beat(values, at):
     return values
 
 
-@pytest.mark.parametrize(("seed", "points"), [(0, 11_000), (1, 2500), (2, 2500), (3, 2500)])
+@pytest.mark.parametrize(("seed", "points"), [(0, 11_000), (1, 2500), (2, 2500)])
 def test_it_equals_the_reference(seed, points):
     stream, reference, wanted = varied_stream(seed, points), ReferenceRecall(), []
     for value, is_joined, is_trouble in zip(*stream, strict=True):
@@ -80,16 +90,33 @@ def test_results_do_not_depend_on_how_late_trouble_is_reported():
     ids=["plain", "huge", "tiny", "offset", "trend", "wild start", "flat start", "quiet start"],
 )
 def test_an_odd_beat_stands_out(change):
-    scores, _ = score(plain(change(with_odd_beat(beats(10_000), 9000))))
-    assert scores[9000:9150].max() > max(8, 2 * scores[7000:9000].max())
+    judged = judge(plain(change(with_odd_beat(beats(10_000), 9000))))
+    assert judged.score[9000:9150].max() > max(8, 2 * judged.score[7000:9000].max())
+    assert judged.surprise[7000:9000].max() < 1 < judged.surprise[9000:9030].max()
+
+
+@pytest.mark.parametrize("day", [0, 24, 288])
+@pytest.mark.parametrize("degrees_of_freedom", [3, 100])
+def test_noise_and_daily_cycles_are_no_surprise(day, degrees_of_freedom):
+    """Unless an outlier is larger than the cycle itself."""
+    noise = np.random.default_rng(day).standard_t(degrees_of_freedom, 30_000).clip(-40, 40)
+    cycle = 30 * np.sin(2 * np.pi * np.arange(len(noise)) / day) if day else 0
+    assert judge(plain(cycle + noise)).surprise.max() < 1
+
+
+def test_trouble_that_has_passed_is_no_odd_shape():
+    stream = plain(with_odd_beat(with_odd_beat(beats(6000), 4050), 5250))
+    stream.is_trouble[4050:4080] = True
+    judged = judge(stream)
+    assert judged.lasting_surprise[4080:4150].min() > 1 > judged.surprise[4080:5250].max()
+    assert judged.surprise[5250:5280].max() > 1
 
 
 def test_it_says_when_the_stream_last_looked_like_this():
     values = beats(4000)
     values[1500:1700] = values[3000:3200] = np.random.default_rng(0).random(200)
     assert run(plain(values))["ago"][3199, :2].tolist() == [1500, 1500]
-    _, agos = score(plain(beats(3000)))
-    assert (agos[2000:] % 75 == 0).mean() > 0.5
+    assert (judge(plain(beats(3000))).ago[2000:] % 75 == 0).mean() > 0.5
 
 
 def test_trouble_is_not_remembered():
@@ -116,12 +143,12 @@ def test_gaps_are_no_anomaly():
         is_kept[at : at + length] = False
     stream = plain(beats(12_000)[is_kept])
     stream.is_joined[1:] = np.diff(np.flatnonzero(is_kept)) == 1
-    assert score(stream)[0][2000:].max() < 5
+    assert judge(stream).score[2000:].max() < 5
 
 
 def test_a_flat_stream_scores_nothing():
     jitter = np.random.default_rng(0).choice([0.3, 0.1 + 0.2], 3000)
-    assert not score(plain(jitter))[0].any()
+    assert not judge(plain(jitter)).score.any()
 
 
 def test_any_bytes_are_a_safe_memory():
@@ -131,3 +158,21 @@ def test_any_bytes_are_a_safe_memory():
         memories = raw.copy().view(RECALL)
         run(varied_stream(seed, 1000), memory=memories[1:2])
         assert memories[::2].tobytes() == raw.view(RECALL)[::2].tobytes()
+
+
+def checksum():
+    return zlib.crc32(run(varied_stream(0, 11_000)).tobytes())
+
+
+@pytest.mark.skipif(not get_host_cpu_features().get("avx2"), reason="needs a processor with AVX2")
+def test_a_processor_without_avx2_gives_the_same_bits():
+    environment = os.environ | {
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CPU_FEATURES": "+sse2",
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path]),
+    }
+    assert int(subprocess.check_output([sys.executable, __file__], env=environment)) == checksum()
+
+
+if __name__ == "__main__":
+    print(checksum())

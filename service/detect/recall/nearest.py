@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from colonnade.kernels.cpu.lanes import smaller, smallest, u16, u32, where
+from colonnade.kernels.cpu.lanes import prefetch, smaller, smallest, u16, u32, where
+from colonnade.kernels.cpu.layout import CACHE_LINE
 from colonnade.kernels.cpu.pointers import advance, into
 from colonnade.kernels.jit import inline
 from colonnade.service.detect.recall.memory import BLOCK, FIRST_CODES, FIRST_SLOTS, SLOTS
@@ -19,6 +20,9 @@ def nearest(memory: Record, level: int, stretch: Any) -> tuple[int, int, int]:
     """The distance or NONE, the slot, and the sample at which it ends. The latest wins a tie."""
     slots, newest = SLOTS[level], int(memory.newest[level])
     whole, codes = into(memory.whole, FIRST_SLOTS[level]), into(memory.codes, FIRST_CODES[level])
+    # A live stream's ring is out of the cache, and the search would wait for it line by line.
+    for line in range(0, slots * BLOCK, CACHE_LINE):
+        prefetch(codes, line)
     best, best_age = NONE, 0
     for first_age in range(0, slots, _GROUP):
         keys = u16(NONE * _GROUP)

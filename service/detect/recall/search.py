@@ -1,4 +1,4 @@
-"""Recall on a CPU, a point at a time. `search.cu` gives the same bits on a GPU."""
+"""Recall on a CPU, a point at a time. `cuda/search.cu` gives the same bits on a GPU."""
 
 from colonnade.kernels.cpu.lanes import least, most
 from colonnade.kernels.cpu.pointers import into
