@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import Field, HttpUrl, StrictBool, ValidationError, field_validator, model_validator
@@ -29,7 +29,10 @@ from colonnade.service.types.settings import Settings, duration_seconds
 COUNTER_SUFFIXES = ("_total", "_count", "_sum", "_bucket")
 _SOME_SERVER = {"prometheus": {"url": "http://localhost"}}  # To check an included file alone.
 
+QUANTILES = (0.5, 0.99)
+
 Merge = Literal["mean", "sum", "max"]
+Share = Annotated[float, Field(gt=0, le=1, strict=True)]
 
 
 class RulesError(ValueError):
@@ -45,6 +48,9 @@ class Rule(Section):
     counter: StrictBool | None = Field(None, description="Whether to score the series' rate.")
     drop_labels: tuple[str, ...] = Field((), description="Labels left out of the stream's id.")
     merge: Merge | None = Field(None, description="How series that share a stream combine.")
+    quantiles: tuple[Share, ...] | None = Field(
+        None, max_length=20, description="What a histogram gives, beside its rate."
+    )
     settings: dict[str, Any] = Field({}, description="Settings for the stream.")
     resolve_after: Duration | None = Field(None, description="The calm that ends an incident.")
     silence_after: Duration | None = Field(None, description="The silence that opens one.")
@@ -97,6 +103,21 @@ class Route:
     stream: str
     counter: bool
     merge: Merge | None  # None where the series has the stream to itself.
+
+
+@dataclass(frozen=True)
+class HistogramRoute:
+    """What becomes of one histogram."""
+
+    labels: Labels  # Those that it keeps.
+    quantiles: tuple[float, ...]
+    is_merged: bool
+
+    def rate_labels(self) -> Labels:
+        return {**self.labels, NAME: f"{self.labels[NAME]}:rate"}
+
+    def quantile_labels(self, share: float) -> Labels:
+        return {**self.labels, "quantile": repr(share).removesuffix(".0")}
 
 
 @dataclass(frozen=True)
@@ -165,6 +186,10 @@ class Rules(Section):
         return lru_cache(4096)(partial(_policy, self.rules))
 
     @cached_property
+    def has_quantiles(self) -> bool:
+        return any(rule.quantiles is not None for rule in self.rules)
+
+    @cached_property
     def backfill_seconds(self) -> int:
         return duration_seconds(self.backfill_age)
 
@@ -213,6 +238,24 @@ class Rules(Section):
             return Route(series, counter, None)
         kept = {label: value for label, value in labels.items() if label not in dropped}
         return Route(stream_id(kept), counter, _last(rule.merge for rule in rules) or "mean")
+
+    def route_histogram(self, labels: Labels, is_classic: bool) -> HistogramRoute | None:
+        """A rule may name it with `_bucket` or without, so one rule serves every kind.
+
+        None for one that is dropped, and for a classic one whose quantiles no rule asks for.
+        """
+        spellings = [labels, {**labels, NAME: f"{labels[NAME]}_bucket"}]
+        plain, suffixed = self.index.masks(list(map(stream_id, spellings)), spellings)
+        rules = [self.rules[place] for place in members(plain | suffixed)]
+        quantiles = _last(rule.quantiles for rule in rules)
+        if _last(rule.keep for rule in rules) is False or (is_classic and quantiles is None):
+            return None
+        dropped = {label for rule in rules for label in rule.drop_labels}
+        kept = {label: value for label, value in labels.items() if label not in dropped}
+        if "quantile" in kept:
+            kept["exported_quantile"] = kept.pop("quantile")
+        wanted = QUANTILES if quantiles is None else tuple(dict.fromkeys(quantiles))
+        return HistogramRoute(kept, wanted, bool(dropped))
 
     def policy(self, stream: str) -> Policy:
         return self.policy_of(*self.index.masks([stream]))

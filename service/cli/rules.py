@@ -24,14 +24,21 @@ def check(
 ) -> None:
     """Find faults in a rules file. Needs no server."""
     from colonnade.service.alerting.rules import Rules
-    from colonnade.service.types.labels import parse_series
+    from colonnade.service.inputs.histograms.routing import route_bucket
+    from colonnade.service.inputs.prometheus.labelled import MEMBER, labels_in
+    from colonnade.service.types.labels import parse_series, stream_id
 
     rules = Rules.load(file)
     queries = f", queries: {len(rules.queries)}" if rules.queries else ""
     note(f"{file} is valid (rules: {len(rules.rules)}, receivers: {len(rules.notify)}{queries})")
     if series is None:
         return
-    if (route := rules.route(parse_series(series))) is None:
+    if bucket := route_bucket(rules, labels := parse_series(series)):
+        for key in (bucket.target.count_key, *(key for _, key in bucket.target.quantiles)):
+            own = {name: text for name, text in labels_in(key).items() if name != MEMBER}
+            print(printable(f"stream: {stream_id(own)}"))
+        return
+    if (route := rules.route(labels)) is None:
         print("keep: False")
         return
     for name, value in (vars(route) | vars(rules.policy(route.stream))).items():

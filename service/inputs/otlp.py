@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from math import isnan
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,16 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.metrics.v1 import metrics_pb2 as metrics
 
 from colonnade.service.inputs.bodies import MAX_VALUES, Reserve, malformed, too_many_values
+from colonnade.service.inputs.histograms.buckets import (
+    Buckets,
+    Explicit,
+    Exponential,
+    HistogramSample,
+    Snapshot,
+    Temporality,
+)
 from colonnade.service.inputs.otlp_resources import Resources, Source, label_name
-from colonnade.service.inputs.prometheus.labelled import STALE_MARKER, LabelledSamples, series_key
+from colonnade.service.inputs.prometheus.labelled import STALE, LabelledSamples, series_key
 from colonnade.service.inputs.prometheus.protobuf import count_nested, nested
 from colonnade.service.types.labels import NAME
 from colonnade.service.types.problems import quote, too_large
@@ -27,17 +35,25 @@ from colonnade.service.types.problems import quote, too_large
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 EXPANSION = 16  # The parsed message is about this many times the body's size.
 
-_STALE = float(np.array(STALE_MARKER).view(np.float64))
+_MS = 1_000_000  # Nanoseconds.
+_TEMPORALITIES: dict[int, Temporality] = {
+    metrics.AGGREGATION_TEMPORALITY_DELTA: "delta",
+    metrics.AGGREGATION_TEMPORALITY_CUMULATIVE: "cumulative",
+}
 _INSTANCE_ATTRIBUTES = ("service.instance.id", "k8s.pod.name", "host.name")
 _INDISTINCT = "another has the same series and time; give each sender a service.instance.id"
 
+_DataPoint = (
+    metrics.NumberDataPoint | metrics.HistogramDataPoint | metrics.ExponentialHistogramDataPoint
+)
 _Shared = tuple[tuple[str, str], ...]
 
 
 class _Point(NamedTuple):
     labels: dict[str, str]
     milliseconds: int
-    value: float
+    value: float | Snapshot
+    start: int
 
 
 class _Reported(NamedTuple):
@@ -60,18 +76,26 @@ class Export:
         self._resource_labels, self._most_points, self._points = resource_labels, most_points, 0
 
     def read(self, reserve: Reserve, resources: Resources) -> LabelledSamples:
-        values: dict[tuple[bytes, int], float] = {}
+        taken: dict[tuple[bytes, int], _Point] = {}
         for shared, reports in self._reports(self._parse(reserve)).items():
             sources = [report.source for report in reports]
             places = resources.place(dict(shared), sources, self.collisions)
             for own, (_, is_counter, points) in zip(places, reports, strict=True):
-                for labels, time, value in points:
-                    key = series_key(_joined(labels, own), is_counter)
-                    if values.setdefault((key, time), value) != value and not isnan(value):
+                for point in points:
+                    key = series_key(_joined(point.labels, own), is_counter)
+                    first = taken.setdefault((key, point.milliseconds), point)
+                    if first is not point and repr(first.value) != repr(point.value):  # For NaN.
                         self.unread[_INDISTINCT] += 1
-        keys, times = [key for key, _ in values], [time for _, time in values]
+        keys, numbers, histograms = [], [], []
+        for (key, time), (_, _, value, start) in taken.items():
+            if isinstance(value, Snapshot):
+                histograms.append(HistogramSample(key, time, value))
+            else:
+                keys.append(key)
+                numbers.append((time, value, start))
+        times, values, starts = ([one[column] for one in numbers] for column in range(3))
         series, dropped = np.arange(len(keys)), self.unread.total()
-        return LabelledSamples.of(keys, series, times, list(values.values()), dropped)
+        return LabelledSamples.of(keys, series, times, values, dropped, starts, histograms)
 
     def _parse(self, reserve: Reserve) -> ExportMetricsServiceRequest:
         # An empty message takes two bytes in the body, and a hundred once it is parsed.
@@ -115,41 +139,71 @@ class Export:
     def _report(self, metric: metrics.Metric, attributes: dict[str, str]) -> _Reported | None:
         if (kind := metric.WhichOneof("data")) is None:
             return None
-        given, temporality = getattr(metric, kind).data_points, metric.sum.aggregation_temporality
-        is_delta = temporality == metrics.AGGREGATION_TEMPORALITY_DELTA
-        is_cumulative = temporality == metrics.AGGREGATION_TEMPORALITY_CUMULATIVE
-        if not metric.name or not (kind == "gauge" or is_delta or is_cumulative):
-            is_other = metric.name and kind != "sum"
-            why = "only gauges and sums are scored" if is_other else "no name or no temporality"
-            self.unread[why] += len(given)
+        data = getattr(metric, kind)
+        temporality = _TEMPORALITIES.get(getattr(data, "aggregation_temporality", 0))
+        if not metric.name or not (kind == "gauge" or temporality):
+            why = "summaries are not scored" if kind == "summary" else "no name or no temporality"
+            self.unread[why] += len(data.data_points)
             return None
-        self._points += len(given)
-        if self._points > self._most_points:
-            raise too_large(f"a request may hold {self._most_points:,} points; send less at once")
-        points = [
-            _Point(_labels(point.attributes), point.time_unix_nano // 1_000_000, value)
-            for point in given
-            if (value := self._value(point, is_delta)) is not None
-        ]
+        self._count(len(data.data_points))
+        points = []
+        for point in data.data_points:
+            try:
+                value = self._value(point, temporality)
+            except ValueError as error:
+                self.unread[str(error)] += 1
+            else:
+                time, start = point.time_unix_nano // _MS, point.start_time_unix_nano // _MS
+                points.append(_Point(_labels(point.attributes), time, value, start))
         if not points:
             return None
         series = frozenset(hash(tuple(point.labels.items())) for point in points)
         times = [point.milliseconds for point in points]
         source = Source(attributes, series, min(times), max(times))
-        return _Reported(source, is_cumulative and metric.sum.is_monotonic, points)
+        return _Reported(source, temporality == "cumulative" and metric.sum.is_monotonic, points)
 
-    def _value(self, point: metrics.NumberDataPoint, is_delta: bool) -> float | None:
+    def _count(self, points: int) -> None:
+        self._points += points
+        if self._points > self._most_points:
+            most = f"{self._most_points:,} points and buckets"
+            raise too_large(f"a request may hold {most}; send less at once")
+
+    def _value(self, point: _DataPoint, temporality: Temporality | None) -> float | Snapshot:
         start, time = point.start_time_unix_nano, point.time_unix_nano
-        if time and point.flags & metrics.DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK:
-            return _STALE
-        if not time or (form := point.WhichOneof("value")) is None:
-            self.unread["no time or no value"] += 1
-            return None
-        if is_delta and not 0 < start < time:
-            self.unread["a delta needs a start before its end"] += 1
-            return None
+        if not time:
+            raise ValueError("no time or no value")
+        if point.flags & metrics.DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK:
+            return STALE if isinstance(point, metrics.NumberDataPoint) else Snapshot(None)
+        if temporality == "delta" and not 0 < start < time:
+            raise ValueError("a delta needs a start before its end")
+        if not isinstance(point, metrics.NumberDataPoint):
+            began = min(start // _MS, time // _MS - 1) if temporality == "delta" else start // _MS
+            return Snapshot(self._buckets(point), temporality or "cumulative", began)
+        if (form := point.WhichOneof("value")) is None:
+            raise ValueError("no time or no value")
         value = float(getattr(point, form))
-        return value * 1e9 / (time - start) if is_delta else value
+        return value * 1e9 / (time - start) if temporality == "delta" else value
+
+    def _buckets(
+        self, point: metrics.HistogramDataPoint | metrics.ExponentialHistogramDataPoint
+    ) -> Buckets:
+        if isinstance(point, metrics.HistogramDataPoint):
+            self._count(max(len(point.bucket_counts), len(point.explicit_bounds)))
+            counts = accumulate(point.bucket_counts or [point.count])
+            return Explicit.checked(point.explicit_bounds, counts)
+        self._count(len(point.positive.bucket_counts) + len(point.negative.bucket_counts))
+        # OpenTelemetry numbers a bucket by its lower bound, and Prometheus by its upper.
+        sides = (
+            {
+                at: float(count)
+                for at, count in enumerate(side.bucket_counts, side.offset + 1)
+                if count
+            }
+            for side in (point.positive, point.negative)
+        )
+        return Exponential(
+            point.scale, point.zero_threshold, float(point.zero_count), *sides
+        ).checked()
 
 
 def response(form: str, rejected: int, causes: list[str]) -> bytes:

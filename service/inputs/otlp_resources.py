@@ -22,7 +22,7 @@ from time import time
 import orjson
 from prometheus_client import Counter
 
-from colonnade.service.inputs.prometheus.router import digest
+from colonnade.service.inputs.prometheus.labelled import digest
 from colonnade.service.live.core import Core
 from colonnade.service.types.labels import NAME, stream_id
 from colonnade.service.types.problems import quote

@@ -32,7 +32,6 @@ def test_the_sdks_exporter_feeds_gauges_and_both_kinds_of_sum(tmp_path):
             provider = MeterProvider([reader], Resource(identity), shutdown_on_exit=False)
             meter = provider.get_meter("test")
             orders, depth = meter.create_counter("shop.orders"), meter.create_gauge("queue.depth")
-            meter.create_histogram("duration").record(1)
             for step in range(4):
                 orders.add(7, {"http.route": '/a"b'})
                 depth.set(10 + step)
@@ -64,12 +63,18 @@ def test_json_meets_the_rules_and_what_is_not_scored_is_a_partial_success(tmp_pa
         kind = {"aggregationTemporality": temporality, "isMonotonic": monotonic}
         return {"name": name, "sum": kind | {"dataPoints": points}}
 
-    since = {"startTimeUnixNano": f"{START}000000000"}
+    def began(second):
+        return {"startTimeUnixNano": f"{START + second}000000000"}
+
+    # The first restart has passed the last count already. The second has run for only a second.
+    restarting = (0, 10, 100), (0, 20, 150), (22, 30, 400), (22, 40, 900), (49, 50, 500)
+    since = began(0)
     rules = {"drop_labels": ["instance"], "match": "other"}, {"match": "noise", "keep": False}
     file = rules_file(tmp_path, *rules, resource_labels=["cloud.region"])
     with serving(tmp_path, rules=file) as http:
         scored = (
             sum_of("total", 2, True, point(0, 100), point(10, 150), point(20, 20)),
+            sum_of("restarts", 2, True, *(point(t, n, **began(s)) for s, t, n in restarting)),
             sum_of("level_total", 2, False, point(0, 5), point(10, 3), point(20, 0, flags=1)),
             sum_of("delta", 1, True, point(10, 50, **since)),
         )
@@ -77,18 +82,23 @@ def test_json_meets_the_rules_and_what_is_not_scored_is_a_partial_success(tmp_pa
             assert http.post("/v1/metrics", json=request(*scored)).json() == {}
         labels = '{cloud_region="eu",instance="h",job="ns/a"}'
         found = {s: [point["value"] for point in history(http, s)] for s in stream_ids(http)}
-        wanted = {"total": [5, 2], "level_total": [5, 3], "delta": [5]}
+        wanted = {
+            "total": [5, 2],
+            "level_total": [5, 3],
+            "delta": [5],
+            "restarts": [5, 50, 50, 100],
+        }
         assert found == {name + labels: values for name, values in wanted.items()}
 
         left_out = (
-            {"name": "latency", "histogram": {"dataPoints": [{}, {}]}},
+            {"name": "latency", "summary": {"dataPoints": [{}, {}]}},
             {"name": "noise", "gauge": {"dataPoints": [point(0, 1)]}},
             {"name": "future", "gauge": {"dataPoints": [point(10**9, 1)]}},
             sum_of("delta", 1, True, point(20, 50)),
         )
         reply = http.post("/v1/metrics", json=request(*scored, *left_out)).json()["partialSuccess"]
         assert reply["rejectedDataPoints"] == "5"
-        for cause in ("only gauges and sums", "the rules drop", "in the future", "needs a start"):
+        for cause in ("summaries", "the rules drop", "in the future", "needs a start"):
             assert cause in reply["errorMessage"]
 
 

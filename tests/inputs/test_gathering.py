@@ -62,7 +62,7 @@ def test_they_share_a_launch_and_each_is_told_only_its_own_faults(http, monkeypa
         [series("d", (NOW + 2000, 5.0), (-1, 1.0))],
     )
     assert launches(http) == before + 1
-    assert sound is None
+    assert sound == (2, 0)
     assert late.detail.startswith("refused 1 series") and "'c': a newer sample" in late.detail
     assert early.detail.startswith("refused 1 series") and "'d': its timestamp" in early.detail
     assert [values(http, name) for name in NAMES] == [[1, 3, 5], [1, 7], [0, 1], [0, 1, 5]]
@@ -81,7 +81,7 @@ def test_a_failure_is_only_that_of_the_request_at_fault(http, monkeypatch):
     monkeypatch.setattr(core, "write", refuse_c)
     requests = [[series(name, (NOW + 2000, 4.0))] for name in ("a_total", "c")]
     sound, failed = send_together(http, monkeypatch, *requests)
-    assert sound is None and failed.status == 422
+    assert sound == (1, 0) and failed.status == 422
     assert (values(http, "a_total"), values(http, "c")) == ([1, 3], [0, 1])
 
 

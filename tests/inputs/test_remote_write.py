@@ -127,9 +127,10 @@ VERSION_2 = "application/x-protobuf;proto=io.prometheus.write.v2.Request"
         (varint(4_000_000_000) + b"\x00a", {}, 413, "unpacks to"),
         (bytes(100_001), {}, 413, "100,000 bytes"),
         (body(VALID), {"Content-Encoding": "zstd"}, 415, "snappy"),
-        (body(VALID), {"Content-Type": VERSION_2}, 415, "remote write 1.0"),
+        (body(VALID), {"Content-Type": VERSION_2}, 400, "write.v2.Request"),
+        (body(VALID), {"Content-Type": f"{VERSION_2}3"}, 415, "prometheus.WriteRequest"),
     ],
-    ids=["empty", "plain", "torn", "bomb", "false size", "oversized", "zstd", "version 2"],
+    ids=lambda one: one if isinstance(one, str) else "",
 )
 def test_a_bad_body_is_explained_and_changes_nothing(http, content, headers, status, cause):
     reply = http.post("/api/v1/write", content=content, headers=HEADERS | headers)

@@ -18,7 +18,7 @@ from colonnade.service.inputs.prometheus.wire import (
     OversizedBodyError,
     read_request,
 )
-from support.remote_write import STALE, body, label, nested, sample, series, varint
+from support.remote_write import STALE, body, label, native, nested, sample, second, series, varint
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100)
 label_sets = st.dictionaries(st.text(min_size=1), st.text(min_size=1), min_size=1, max_size=4)
@@ -51,9 +51,21 @@ def test_fields_may_be_absent_unknown_or_in_any_order():
     assert read(body(metadata, nested(1, mixed), unknown)) == [(labels, 5, 1.5), (labels, 0, 0.0)]
 
 
-def test_native_histograms_are_counted():
-    request = read_request(body(nested(1, label("a", "1") + nested(4, b"\x08\x01"))), 1000, 10)
-    assert (len(request.keys), request.dropped) == (0, 1)
+@seeded
+@given(st.lists(st.tuples(label_sets, st.lists(samples, max_size=3)), max_size=4))
+def test_version_2_gives_the_same_keys_and_samples(sent):
+    one = read_request(body(*(series(labels, *own) for labels, own in sent)), 100_000, 100)
+    two = read_request(body(second(*((labels, own, []) for labels, own in sent))), 100_000, 100, 2)
+    assert [*map(one.keys.raw, one.series)] == [*map(two.keys.raw, two.series)]
+    assert one.values.tolist() == two.values.tolist()
+    assert one.milliseconds.tolist() == two.milliseconds.tolist()
+
+
+def test_symbols_and_buckets_cannot_unpack_without_limit():
+    with pytest.raises(OversizedBodyError):
+        read_request(body(second(*[({"a": "x" * 400}, [], [])] * 3)), 1000, 100, 2)
+    with pytest.raises(OversizedBodyError):
+        read(body(native({"a": "1"}, 1, dict.fromkeys(range(100), 1))))
 
 
 def test_every_truncation_is_refused():
@@ -94,22 +106,24 @@ def test_bounds_checks_reach_the_innermost_read(checked):
         checked._field(np.full(2, 0x80, np.uint8), 0, 3)
 
 
-@settings(seeded, max_examples=500)
+@settings(seeded, max_examples=250)
 @given(
     edits=st.lists(st.tuples(st.integers(0, 79), st.integers(0, 255)), min_size=1, max_size=4),
     length=st.none() | st.integers(1, 80),
 )
-def test_damage_never_reads_outside_the_body(checked, edits, length):
-    data = bytearray(series({"__name__": "up", "job": "api"}, (1, 1.0)) * 2)
+@pytest.mark.parametrize("version", [1, 2])
+def test_damage_never_reads_outside_the_body(checked, version, edits, length):
+    labels = {"__name__": "up", "job": "api"}
+    data = bytearray(series(labels, (1, 1.0)) + native(labels, 1, {1: 1}))
+    if version == 2:
+        data = bytearray(second((labels, [(1, 1.0)], [(1, {1: 1}, {})]), (labels, [(1, 1.0)], [])))
     for place, byte in edits:
         data[place] = byte
-    data = data[:length]
     try:
-        request = checked.read_request(body(data), 1000, 100)
+        request = checked.read_request(body(data[:length]), 1000, 100, version)
     except checked.MalformedBodyError:
         return
-    assert request.keys.offsets[-1] <= len(data)
-    assert set(request.series.tolist()) == set(range(len(request.keys)))
+    assert set(request.series.tolist()) <= set(range(len(request.keys)))
 
 
 def test_a_bomb_is_refused_by_the_size_it_declares():

@@ -11,11 +11,13 @@ from colonnade.service.api.deps import AlerterDep, CoreDep
 from colonnade.service.api.results import json_response, respond
 from colonnade.service.api.schemas import body_of
 from colonnade.service.inputs.prometheus.queries import QueryStatus
+from colonnade.service.inputs.prometheus.wire import MESSAGES
 from colonnade.service.types.problems import Problem
 
 router = APIRouter(tags=["fleet"])
 
 PROTOBUF = "application/x-protobuf"
+_VERSIONS = {PROTOBUF: 1} | {f"{PROTOBUF};proto={name.lower()}": n for n, name in MESSAGES.items()}
 
 
 class QueryList(BaseModel):
@@ -24,16 +26,19 @@ class QueryList(BaseModel):
 
 @router.post("/api/v1/write", status_code=204, openapi_extra=body_of(None, PROTOBUF))
 async def remote_write(request: Request) -> Response:
-    """Prometheus remote write 1.0. After a 400 that names series, the others are stored."""
-    kind = request.headers.get("content-type", PROTOBUF).replace(" ", "").lower()
-    if kind not in (PROTOBUF, f"{PROTOBUF};proto=prometheus.writerequest"):
-        detail = f"send remote write 1.0: {PROTOBUF}, with the message prometheus.WriteRequest"
+    """Prometheus remote write 1.0 or 2.0. After a 400 that names series, the others are stored."""
+    kind = request.headers.get("content-type", PROTOBUF).replace(" ", "").replace('"', "").lower()
+    if (version := _VERSIONS.get(kind)) is None:
+        detail = f"send {PROTOBUF}, with the message {' or '.join(MESSAGES.values())}"
         raise Problem(415, "unsupported_type", detail, "Content-Type")
     if request.headers.get("content-encoding", "snappy").strip().lower() != "snappy":
         detail = "Content-Encoding must be snappy"
         raise Problem(415, "unsupported_encoding", detail, "Content-Encoding")
-    await request.app.state.remote_write.receive(await read_body(request, raw=True))
-    return Response(status_code=204)
+    body = await read_body(request, raw=True)
+    samples, histograms = await request.app.state.remote_write.receive(body, version)
+    counts = {"Samples": samples, "Histograms": histograms, "Exemplars": 0} if version == 2 else {}
+    headers = {f"X-Prometheus-Remote-Write-{name}-Written": str(n) for name, n in counts.items()}
+    return Response(status_code=204, headers=headers)
 
 
 @router.get("/metrics/scores", response_class=Response)

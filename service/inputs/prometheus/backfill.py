@@ -47,11 +47,12 @@ def read_history(prometheus: httpx.Client, selector: str, start: int) -> Iterato
         end = min(start + span, now)
         body = _read(prometheus, integer(1, start) + integer(2, end - 1) + matchers)
         try:
-            samples = len(read_request(body, MOST_BYTES, MOST_SAMPLES).values)
+            request = read_request(body, MOST_BYTES, MOST_SAMPLES)
         except OversizedBodyError:
             if (span := span // 2) < SHORTEST_MS:
                 raise ValueError("the selector matches too many series: narrow it") from None
             continue
+        samples = len(request.values) + len(request.histograms)
         yield Stretch(body, samples, end)
         if end == now:
             return

@@ -46,7 +46,12 @@ Floats = NDArray[np.float64]
 
 @jit
 def convert(
-    series: Series, owners: Integers, times: Integers, samples: Floats, outcomes: Integers
+    series: Series,
+    owners: Integers,
+    times: Integers,
+    samples: Floats,
+    starts: Integers,
+    outcomes: Integers,
 ) -> None:
     """Advance `series`, and replace each sample that makes a point by the point's value.
 
@@ -67,7 +72,7 @@ def convert(
             one["value"], one["ended"] = np.nan, True
             outcomes[row] = STALE
         else:
-            has_value = _advance(series, owner, time, samples[row])
+            has_value = _advance(series, owner, time, samples[row], starts[row])
             outcomes[row] = ABSORBED
             if one["merge"] == _ALONE:
                 if has_value:
@@ -110,9 +115,11 @@ def _move_to(series: Series, owner: int, time: int) -> None:
 
 
 @jit
-def _advance(series: Series, owner: int, time: int, sample: float) -> bool:
-    """False for a counter's first sample, which has no rate."""
+def _advance(series: Series, owner: int, time: int, sample: float, start: int) -> bool:
+    """False for a counter's first sample, which has no rate. `start` is 0 if it is not known."""
     one = series[owner]
+    has_restarted, usual = max(one["time"], 0) < start < time, one["interval"]
+    usual = usual if usual <= one["time"] else 0  # A first sample's reaches back to NEVER.
     _move_to(series, owner, time)
     # A failed scrape sends a stale marker too, so a rate reaches over one, as in PromQL.
     before = np.nan if one["ended"] and one["interval"] > LOOKBACK_MS else one["sample"]
@@ -121,7 +128,10 @@ def _advance(series: Series, owner: int, time: int, sample: float) -> bool:
         return True
     # A counter that fell was restarted, and has counted up from zero since.
     increase = sample if sample < before else sample - before
-    one["value"] = increase * 1000.0 / one["interval"]
+    span = one["interval"]
+    if has_restarted:  # Over a mere moment, a single count would be a spike.
+        increase, span = sample, max(time - start, min(usual, span) // 2)
+    one["value"] = increase * 1000.0 / span
     return bool(np.isfinite(before))
 
 

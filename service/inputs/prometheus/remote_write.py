@@ -14,10 +14,12 @@ from prometheus_client import Counter
 
 from colonnade.service.alerting.alerter import Alerter
 from colonnade.service.alerting.rules import Rules
+from colonnade.service.inputs.histograms import stage
+from colonnade.service.inputs.histograms.routing import Arrivals
 from colonnade.service.inputs.prometheus.gathering import Gathering
-from colonnade.service.inputs.prometheus.labelled import LabelledSamples
+from colonnade.service.inputs.prometheus.labelled import LabelledSamples, digest
 from colonnade.service.inputs.prometheus.rates import OUTCOMES
-from colonnade.service.inputs.prometheus.router import Fault, Router, Samples, digest
+from colonnade.service.inputs.prometheus.router import Fault, Router, Samples
 from colonnade.service.inputs.prometheus.series import SCHEMA, Conversion, SeriesLog, SeriesTable
 from colonnade.service.inputs.prometheus.turns import SampleTurns
 from colonnade.service.inputs.prometheus.wire import (
@@ -56,12 +58,14 @@ class RemoteWrite(Observer):
         self._table, self._log = SeriesTable(), SeriesLog()
         self._turns, self._gathering = SampleTurns(), Gathering(self._store_together, self._room)
         self._waiting = 0  # Samples.
+        self.histograms = stage.Histograms(core)
 
     def use(self, rules: Rules) -> None:
         self.router = Router(rules)
 
     def recover(self, db: sqlite3.Connection) -> None:
         db.execute(SCHEMA)
+        db.execute(stage.SCHEMA)
         self._table.update(self._log.compact(db, _now()))
 
     def recall_ends(self) -> None:
@@ -96,10 +100,22 @@ class RemoteWrite(Observer):
     async def drain(self) -> None:
         await self._turns.drain()
 
-    async def receive(self, body: bytes) -> None:
-        """Store all that can be stored, and then raise a Problem if anything was refused."""
-        if faults := await self.ingest(partial(self._read, body)):
+    async def receive(self, body: bytes, version: int = 1) -> tuple[int, int]:
+        """Store all that can be stored, and then raise a Problem if anything was refused.
+
+        Returns how many samples and native histograms it held.
+        """
+        sizes = 0, 0
+
+        def read() -> LabelledSamples:
+            nonlocal sizes
+            request = self._read(body, version)
+            sizes = len(request.values), len(request.histograms)
+            return request
+
+        if faults := await self.ingest(read):
             raise Problem(400, "refused_series", describe(faults))
+        return sizes
 
     async def ingest(
         self, read: Callable[[], LabelledSamples], tally: collections.Counter[str] | None = None
@@ -113,18 +129,35 @@ class RemoteWrite(Observer):
         samples = await asyncio.to_thread(lambda: self.router.sort_out(read(), latest))
         if self._waiting > self._core.config.max_queued_points:
             raise _try_again("too many samples are waiting to be scored")
-        self._waiting += len(samples.times)
+        arrivals = samples.histograms
+        self._waiting += (size := len(samples.times) + len(arrivals or ()))
         try:
             store = partial(self._store, replace(samples, tally=tally))
             with self._core.writing():
-                return await self._turns.run(samples.table, samples.streams, store)
+                faults = await self._turns.run(samples.table, samples.streams, store)
+            if arrivals:
+                faults += await self._store_histograms(arrivals, tally)
+            return faults
         finally:
-            self._waiting -= len(samples.times)
+            self._waiting -= size
 
-    def _read(self, body: bytes) -> LabelledSamples:
+    async def _store_histograms(
+        self, arrivals: Arrivals, tally: collections.Counter[str] | None
+    ) -> list[Fault]:
+        async def store(derived: LabelledSamples) -> list[Fault]:
+            return await self.ingest(lambda: derived, tally) if len(derived.values) else []
+
+        try:
+            faults = await self.histograms.ingest(arrivals, store)
+        except Problem as problem:
+            raise _try_again(problem.detail) if problem.status in RETRYABLE else problem from None
+        self._counters["absorbed"].inc(len(arrivals))
+        return faults
+
+    def _read(self, body: bytes, version: int) -> LabelledSamples:
         config = self._core.config
         try:
-            return read_request(body, config.max_body_bytes, config.max_points)
+            return read_request(body, config.max_body_bytes, config.max_points, version)
         except MalformedBodyError as error:
             raise Problem(400, "malformed", str(error)) from None
         except OversizedBodyError as error:
@@ -204,12 +237,14 @@ async def open_remote_write(core: Core, alerter: Alerter) -> AsyncIterator[Remot
     remote_write = RemoteWrite(core, alerter.rules)
     await core.journal.commit(remote_write.recover)
     remote_write.recall_ends()
-    core.observers.append(remote_write)
+    core.observers += [remote_write, remote_write.histograms]
     alerter.on_rules.append(remote_write.use)
     tidying = core.keep_running("forget_series", remote_write.keep_tidy)
+    forgetting = core.keep_running("forget_histograms", remote_write.histograms.keep_tidy)
     try:
         yield remote_write
     finally:
+        forgetting.cancel()
         tidying.cancel()
         await remote_write.drain()
 

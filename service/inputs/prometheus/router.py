@@ -1,17 +1,33 @@
 """Finds the stream of each series in a request, and leaves out what is dropped or invalid."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from hashlib import blake2b
+from functools import lru_cache
 from itertools import accumulate, repeat
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from colonnade.service.alerting.rules import Rules
-from colonnade.service.inputs.prometheus.labelled import LabelledSamples, counter_in, labels_in
+from colonnade.service.alerting.rules import Merge, Route, Rules
+from colonnade.service.inputs.histograms.buckets import NOT_A_COUNT, HistogramSample, is_count
+from colonnade.service.inputs.histograms.routing import (
+    Arrivals,
+    Bucket,
+    Target,
+    route_bucket,
+    route_whole,
+)
+from colonnade.service.inputs.prometheus.labelled import (
+    MEMBER,
+    STALE_MARKER,
+    LabelledSamples,
+    counter_in,
+    digest,
+    is_derived,
+    labels_in,
+)
 from colonnade.service.inputs.prometheus.rates import MERGES, NEVER, SERIES, Floats, Series
 from colonnade.service.live.ids import UNKNOWN, Ids, IdTable, Integers
 from colonnade.service.store.rows import opaque
@@ -22,9 +38,10 @@ UNTIMELY = "its timestamp is in the future, or before 1970; check the sender's c
 
 Fault = tuple[str, str]  # A series, and why it is refused.
 
-_DROPPED, _INVALID = -1, -2  # In place of a stream's handle.
+_DROPPED, _INVALID, _BUCKET = -1, -2, -3  # In place of a stream's handle.
 _LEARNED_AT_ONCE = 2000
-_SHOWN_BYTES = 500
+_SHOWN_BYTES, _TARGET_BYTES = 500, 1500
+_HISTOGRAMS_REMEMBERED = 100_000
 _NO_RECORD = (0,) * len(SERIES.descr)
 
 
@@ -40,11 +57,14 @@ class Samples:
     refused: int  # This and `dropped` count samples.
     dropped: int
     tally: Counter[str] | None = None  # For a sender that is told what became of its samples.
+    starts: Integers | None = None  # As in `LabelledSamples`.
+    histograms: Arrivals | None = None  # They go another way, and are in no other field.
 
     @classmethod
     def join(cls, parts: Sequence["Samples"]) -> "Samples":
         """They must share a table, and no stream. Their faults are left out."""
         firsts = accumulate((len(part.streams) for part in parts), initial=0)
+        has_starts = any(part.starts is not None for part in parts)
         return cls(
             parts[0].table,
             np.concatenate([part.streams for part in parts]),
@@ -55,7 +75,11 @@ class Samples:
             faults=[],
             refused=sum(part.refused for part in parts),
             dropped=sum(part.dropped for part in parts),
+            starts=np.concatenate([part.all_starts() for part in parts]) if has_starts else None,
         )
+
+    def all_starts(self) -> Integers:
+        return np.zeros_like(self.times) if self.starts is None else self.starts
 
     def ids(self, series: Integers) -> Ids:
         return self.table.ids(self.streams[series])
@@ -77,12 +101,9 @@ class Samples:
                 owners=(np.cumsum(series) - 1)[self.owners[own]],
                 times=self.times[own],
                 values=self.values[own],
+                starts=self.all_starts()[own],
             )
             whole = replace(self, refused=0, dropped=0)
-
-
-def digest(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 class Router:
@@ -90,6 +111,9 @@ class Router:
 
     def __init__(self, rules: Rules) -> None:
         self._rules, self._known = rules, _Known(rules)
+        self._target = lru_cache(_HISTOGRAMS_REMEMBERED)(
+            lambda key: route_whole(rules, labels_in(key))
+        )
 
     def sort_out(self, request: LabelledSamples, latest: int) -> Samples:
         """Samples after `latest`, in milliseconds, are refused."""
@@ -100,11 +124,16 @@ class Router:
         streams = known.streams[handles]
         series, times, values = request.series, request.milliseconds, request.values
         kept, faults, refused = streams > UNKNOWN, [], 0
+        starts, arrivals = request.starts, Arrivals([], [])
         if not (kept.all() and times.min(initial=0) >= 0 and times.max(initial=0) <= latest):
             invalid, wanted = streams == _INVALID, kept[series]
             untimely = wanted & ((times < 0) | (times > latest))
-            refused = int(np.count_nonzero(invalid[series] | untimely))
+            rows = np.flatnonzero((streams == _BUCKET)[series])
+            buckets = map(known.buckets.__getitem__, handles[series[rows]].tolist())
+            unfit = _take_buckets(buckets, times[rows], values[rows], latest, arrivals)
+            refused = int(np.count_nonzero(invalid[series] | untimely)) + len(unfit)
             faults = [known.faults[handle] for handle in handles[invalid].tolist()]
+            faults += dict.fromkeys(unfit)
             faults += zip(known.table.ids(streams[np.unique(series[untimely])]), repeat(UNTIMELY))
             taken = wanted & ~untimely
             series, times, values = (
@@ -112,12 +141,61 @@ class Router:
                 times[taken],
                 values[taken],
             )
+            starts = None if starts is None else starts[taken]
             handles, streams = handles[kept], streams[kept]
-        dropped = len(request.series) - len(series) - refused + request.dropped
-        blanks = known.blanks.take(handles)
+        if request.histograms:
+            unfit = self._take_whole(request.histograms, latest, arrivals)
+            faults, refused = [*faults, *dict.fromkeys(unfit)], refused + len(unfit)
+        sent = len(request.series) + len(request.histograms) + request.dropped
+        dropped = sent - len(series) - len(arrivals) - refused
+        columns = streams, known.blanks.take(handles), series, times, values
         return Samples(
-            known.table, streams, blanks, series, times, values, faults, refused, dropped
+            known.table, *columns, faults, refused, dropped, starts=starts, histograms=arrivals
         )
+
+    def _take_whole(
+        self, histograms: Iterable[HistogramSample], latest: int, arrivals: Arrivals
+    ) -> list[Fault]:
+        """Adds those that the rules keep, and returns a fault for each that is refused."""
+        faults = []
+        for key, time, snapshot in histograms:
+            try:
+                target: Target | None = self._target(key)
+            except ValueError as error:
+                faults.append((_shown(key), str(error)))
+                continue
+            if target is None:
+                continue
+            if isinstance(snapshot, str):
+                faults.append((target.series, snapshot))
+            elif not 0 <= time <= latest:
+                faults.append((target.series, UNTIMELY))
+            else:
+                arrivals.snapshots.append((target, time, snapshot))
+        return faults
+
+
+def _take_buckets(
+    buckets: Iterable[Bucket], times: Integers, counts: Floats, latest: int, arrivals: Arrivals
+) -> list[Fault]:
+    """As `Router._take_whole`, for the series of classic histograms."""
+    faults, stale = [], (counts.view(np.int64) == STALE_MARKER).tolist()
+    for bucket, time, count, ends in zip(
+        buckets, times.tolist(), counts.tolist(), stale, strict=True
+    ):
+        if not 0 <= time <= latest:
+            faults.append((bucket.target.series, UNTIMELY))
+        elif ends or is_count(count):
+            arrivals.buckets.append((bucket, time, None if ends else count))
+        else:
+            faults.append((bucket.target.series, NOT_A_COUNT))
+    return faults
+
+
+def _shown(key: bytes) -> str:
+    return (
+        b" ".join(key[:_SHOWN_BYTES].split(b"\xff")).partition(b"\xfe")[0].decode(errors="replace")
+    )
 
 
 class _Known:
@@ -127,13 +205,14 @@ class _Known:
         self.table = IdTable()  # Of their streams.
         self.streams, self.blanks = np.zeros(1, np.int64), np.zeros(1, SERIES)
         self.faults: dict[int, Fault] = {}
+        self.buckets: dict[int, Bucket] = {}
         self._keys, self._rules, self._lock = IdTable(), rules, Lock()
 
     @property
     def nbytes(self) -> int:
         """Roughly. About half of each array is room to grow."""
         arrays = self._keys.nbytes + self.table.nbytes + self.blanks.nbytes
-        return arrays // 2 + _SHOWN_BYTES * len(self.faults)
+        return arrays // 2 + _SHOWN_BYTES * len(self.faults) + _TARGET_BYTES * len(self.buckets)
 
     def handles_of(self, keys: Ids) -> Integers:
         handles = self._keys.find(keys)
@@ -158,6 +237,8 @@ class _Known:
             for handle, place in enumerate(new.tolist(), first):
                 if isinstance(fate := fates[place][0], str):
                     routed[handle] = fate
+                elif isinstance(fate, Bucket):
+                    self.streams[handle], self.buckets[handle] = _BUCKET, fate
                 elif fate:
                     self.streams[handle], self.faults[handle] = _INVALID, fate
             ids, index = Ids.of(routed.values()).distinct(len(routed))
@@ -165,17 +246,24 @@ class _Known:
             self.streams[list(routed)] = self.table.find(ids)[index]
             self._keys.add(keys.take(new))  # Last, since readers take no lock.
 
-    def _route(self, key: bytes) -> tuple[str | Fault | None, tuple[Any, ...]]:
-        """Its stream, or its fault, or None if it is dropped; and its blank record."""
+    def _route(self, key: bytes) -> tuple[str | Bucket | Fault | None, tuple[Any, ...]]:
+        """Its stream, histogram or fault, or None if it is dropped; and its blank record."""
         try:
             labels = labels_in(key)
-            if (route := self._rules.route(labels, counter_in(key))) is None:
+            if is_derived(key):
+                stream = stream_id({name: text for name, text in labels.items() if name != MEMBER})
+                merge: Merge | None = "sum" if MEMBER in labels else None
+                route: Route | None = Route(stream, bool(counter_in(key)), merge)
+            elif bucket := route_bucket(self._rules, labels):
+                return bucket, _NO_RECORD
+            else:
+                route = self._rules.route(labels, counter_in(key))
+            if route is None:
                 return None, _NO_RECORD
             if not route.stream:
                 raise ValueError("the rules drop every label that it has")
         except ValueError as error:
-            text = b" ".join(key[:_SHOWN_BYTES].split(b"\xff")).partition(b"\xfe")[0]
-            return (text.decode(errors="replace"), str(error)), _NO_RECORD
+            return (_shown(key), str(error)), _NO_RECORD
         # With the route in the key, a series that new rules send elsewhere starts afresh.
         name = stream_id(labels) if route.merge else route.stream
         identity = f"{name}\n{route.stream}\n{route.counter}\n{route.merge}"

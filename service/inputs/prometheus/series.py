@@ -10,6 +10,7 @@ from threading import Lock
 
 import numpy as np
 
+from colonnade.service.inputs.prometheus.labelled import digest
 from colonnade.service.inputs.prometheus.lookup import (
     mark_newest,
     merge,
@@ -27,7 +28,7 @@ from colonnade.service.inputs.prometheus.rates import (
     Series,
     convert,
 )
-from colonnade.service.inputs.prometheus.router import Samples, digest
+from colonnade.service.inputs.prometheus.router import Samples
 from colonnade.service.live.ids import Ids
 from colonnade.service.live.submission import Submission
 from colonnade.service.store.rows import opaque
@@ -66,7 +67,7 @@ class SeriesTable:
         order = order_by(streams[places[owners]], samples.times)
         owners, times, values = owners[order], samples.times[order], samples.values[order]
         members, outcomes = places[owners], np.empty(len(order), np.int64)
-        convert(series, members, times, values, outcomes)
+        convert(series, members, times, values, samples.all_starts()[order], outcomes)
         series["arrived"][members] = now
         if len(late := np.flatnonzero(outcomes == LATE)):
             # A retry reaches its series' latest sample. History that came too late does not.

@@ -1,0 +1,1 @@
+"""Histograms of every kind, turned into a rate and quantiles."""
