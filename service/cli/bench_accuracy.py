@@ -14,6 +14,7 @@ from colonnade.service.cli.errors import fail, note, user_errors
 
 if TYPE_CHECKING:
     from colonnade.service.bench.accuracy.labelled import Row
+    from colonnade.service.bench.accuracy.ranking import Ranked
     from colonnade.service.bench.accuracy.runner import Runner
     from colonnade.service.bench.accuracy.scenarios import Outcome
 
@@ -27,10 +28,11 @@ class Part(StrEnum):
     SMD = "smd"
     SKAB = "skab"
     UCR = "ucr"
+    TSB = "tsb"
     GENERATED = "generated"
 
 
-OPTIONAL = Part.WSD, Part.AIOPS, Part.SMD, Part.SKAB, Part.UCR
+OPTIONAL = Part.WSD, Part.AIOPS, Part.SMD, Part.SKAB, Part.UCR, Part.TSB
 FORECAST = Part.NAB, Part.WSD, Part.AIOPS
 
 
@@ -39,6 +41,10 @@ class Rival(StrEnum):
     MODES = "modes"
     Z_SCORE = "z-score"
     HALF_SPACE_TREES = "half-space-trees"
+    STUMPY = "stumpy"
+
+
+PACKAGES = {Rival.HALF_SPACE_TREES: "river", Rival.STUMPY: "stumpy"}
 
 
 @user_errors()
@@ -47,8 +53,8 @@ def accuracy(
         Path | None,
         typer.Argument(
             envvar="COLONNADE_DATA",
-            help="The folder that holds nab/ and the other sets; docs/accuracy.md says where to "
-            "get them.",
+            help="The folder that holds nab/ and the other sets, or TSB-AD's own; docs/accuracy.md "
+            "says where to get them.",
         ),
     ] = None,
     only: Annotated[
@@ -59,7 +65,7 @@ def accuracy(
         list[Rival] | None, typer.Option(help="What to show beside the detector; repeatable.")
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Average over this many seeds.")] = 5,
-    model: Annotated[str, typer.Option(help="The model's preset.")] = "compact",
+    model: Annotated[str, typer.Option(help="The model's preset.")] = "small",
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     floor: Annotated[
         float | None, typer.Option(help="Exit with 1 if the NAB score is below this.")
@@ -70,7 +76,7 @@ def accuracy(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
 ) -> None:
-    """Measure how well anomalies are found, from `is_anomaly` at the default settings."""
+    """Measure how well anomalies are found and ranked, at the default settings."""
     from colonnade.kernels.devices import choose_device
     from colonnade.service.bench.accuracy import forecasts
     from colonnade.service.bench.accuracy.corpora import READERS, read_asd
@@ -78,10 +84,11 @@ def accuracy(
     from colonnade.service.bench.accuracy.scenarios import Outcome, Trials
     from colonnade.service.types.settings import Settings
 
-    parts, rivals = list(dict.fromkeys(only or Part)), list(dict.fromkeys(compare or []))
-    absent = [] if only else [part for part in OPTIONAL if not (data and (data / part).is_dir())]
-    parts = [part for part in parts if part not in absent]
-    _check_request(data, parts, rivals, floor)
+    folders, rivals = _folders(data) if data else {}, list(dict.fromkeys(compare or []))
+    only = only or ([Part.TSB] if list(folders) == [Part.TSB] else [])
+    absent = [] if only else [part for part in OPTIONAL if part not in folders]
+    parts = [part for part in dict.fromkeys(only or Part) if part not in absent]
+    _check_request(folders, parts, rivals, floor)
     if absent:
         note(f"Leaving out the sets that {data} lacks: {', '.join(absent)}")
     choice = choose_device(device)
@@ -89,25 +96,39 @@ def accuracy(
     runner = Runner.on(choice.device, Settings.parse({"model": model}))
     trials = Trials(runner, range(seeds))
     rows: list[Row] = []
+    ranked: list[Ranked] = []
     outcomes: list[Outcome] = []
     for part in parts:
         if part == Part.GENERATED:
             outcomes += _noted(trials.everything())
             outcomes += _noted(forecasts.generated_streams(trials))
-        elif data:
-            rows += _labelled(data / part, part, runner, seeds, rivals)
+        elif part == Part.TSB:
+            ranked += _ranked(folders[part], runner, seeds, rivals)
+        else:
+            rows += _labelled(folders[part], part, runner, seeds, rivals)
             if part == Part.ASD:
-                outcomes += _noted(trials.contributions(read_asd(data / part)))
+                outcomes += _noted(trials.contributions(read_asd(folders[part])))
             if part in FORECAST and with_forecasts:
-                corpus = READERS[part](data / part)
+                corpus = READERS[part](folders[part])
                 checks = forecasts.band_cover, forecasts.day_ahead
                 outcomes += _noted(check(runner, corpus, part) for check in checks)
-    report = {"labelled": list(map(asdict, rows)), "generated": list(map(asdict, outcomes))}
+    report = {
+        "labelled": list(map(asdict, rows)),
+        "tsb": list(map(asdict, ranked)),
+        "generated": list(map(asdict, outcomes)),
+    }
     print(json.dumps(report, indent=2) if as_json else _tables(report))
     if floor is not None and (nab := next(r.score for r in rows if r.data == Part.NAB)) < floor:
         fail(f"the NAB score, {nab:.2f}, is below the floor of {floor:g}")
     if missed := [outcome.scenario for outcome in outcomes if outcome.met is False]:
         fail(f"missed the target for: {'; '.join(missed)}")
+
+
+def _folders(data: Path) -> dict[Part, Path]:
+    from colonnade.service.bench.accuracy.tsb import find_folder
+
+    places = {part: data / part for part in Part} | {Part.TSB: find_folder(data)}
+    return {part: place for part, place in places.items() if place and place.is_dir()}
 
 
 def _noted(outcomes: Iterator["Outcome"]) -> Iterator["Outcome"]:
@@ -117,15 +138,16 @@ def _noted(outcomes: Iterator["Outcome"]) -> Iterator["Outcome"]:
 
 
 def _check_request(
-    data: Path | None, parts: list[Part], rivals: list[Rival], floor: float | None
+    folders: dict[Part, Path], parts: list[Part], rivals: list[Rival], floor: float | None
 ) -> None:
     for part in parts:
-        if part != Part.GENERATED and not (data and (data / part).is_dir()):
+        if part != Part.GENERATED and part not in folders:
             fail(f"give a folder that holds {part}/, or choose other parts with --only")
     if floor is not None and Part.NAB not in parts:
         fail("--floor applies to the NAB score, which --only leaves out")
-    if Rival.HALF_SPACE_TREES in rivals and not find_spec("river"):
-        fail("half-space-trees needs river, which comes with Colonnade's `bench` extra")
+    for rival in rivals:
+        if rival in PACKAGES and not find_spec(PACKAGES[rival]):
+            fail(f"{rival} needs {PACKAGES[rival]}, which comes with Colonnade's `bench` extra")
 
 
 def _labelled(
@@ -139,18 +161,35 @@ def _labelled(
         checked = ", ".join(f"{v:.2f} {k}" for k, v in published_scores(corpus, archive).items())
         note(f"The scorer gives Numenta's detector its published scores: {checked}")
     contest = Contest(part.value, corpus, runner, range(seeds))
-    entrants = {
-        Rival.ABLATIONS: contest.ablations,
-        Rival.MODES: contest.modes,
-        Rival.Z_SCORE: contest.z_score,
-        Rival.HALF_SPACE_TREES: contest.half_space_trees,
-    }
     rows = []
-    for entrant in (contest.ours, *(entrants[rival] for rival in rivals)):
-        for row in entrant():
-            note(f"{part}: {row.detector}: {row.score:.3f}")
-            rows.append(row)
+    for row in _entries(contest, rivals):
+        note(f"{part}: {row.detector}: {row.score:.3f}")
+        rows.append(row)
     return rows
+
+
+def _ranked(folder: Path, runner: "Runner", seeds: int, rivals: list[Rival]) -> list["Ranked"]:
+    from colonnade.service.bench.accuracy import tsb
+    from colonnade.service.bench.accuracy.ranking import Ranking
+
+    ranking, listed = Ranking(tsb.read_tsb(folder), runner, range(seeds)), tsb.find_list(folder)
+    which = f"that {listed} lists" if listed else f"in {folder}, for want of {tsb.EVALUATION_LIST}"
+    note(f"tsb: taking all {len(ranking.corpus)} files {which}")
+    table, rows = tsb.find_published(folder), []
+    published = ranking.published(tsb.read_published(table)) if table else []
+    if table and not published:
+        note(f"tsb: leaving out the figures in {table}, which lacks some of these files")
+    for row in _entries(ranking, rivals):
+        note(f"tsb: {row.detector}: {row.vus_pr:.3f}")
+        rows.append(row)
+    return rows + published
+
+
+def _entries(contest: Any, rivals: list[Rival]) -> Iterator[Any]:
+    """A contest has a method for each rival, of the same name."""
+    yield from contest.ours()
+    for rival in rivals:
+        yield from getattr(contest, rival.name.lower())()
 
 
 def _tables(report: dict[str, list[dict[str, Any]]]) -> str:

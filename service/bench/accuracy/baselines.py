@@ -8,6 +8,7 @@ from colonnade.kernels.jit import jit
 from colonnade.kernels.shape import ModelShape
 from colonnade.kernels.state import ModelState
 from colonnade.service.detect.htm.encoder import HOURS
+from colonnade.service.detect.recall.memory import BLOCK, LENGTH, SLOTS
 
 Z_WINDOW = 500
 Z_LEAST = 30
@@ -52,6 +53,19 @@ def half_space_trees(values: NDArray[np.float64], seed: int) -> NDArray[np.float
             scores[row] = trees.score_one(scaled)
             trees.learn_one(scaled)
     return scores
+
+
+def matrix_profile(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """STUMPY's streaming profile, with the window and memory of recall's finest level."""
+    import stumpy
+
+    # Its memory is as long as what it starts from, and it matches nothing with a missing value.
+    profile = stumpy.stumpi(np.full(SLOTS[0] * BLOCK, np.nan), LENGTH, egress=True, normalize=False)
+    scores = np.empty(len(values))
+    for row, value in enumerate(values.tolist()):
+        profile.update(value)
+        scores[row] = profile.left_P_[-1]
+    return np.where(np.isfinite(scores), scores, 0.0)
 
 
 class NoModel:

@@ -48,7 +48,7 @@ class Row:
     false_a_day_for_10000: float  # Streams like this data set's.
     even_files: float
     odd_files: float
-    tuned_on: float  # Two files of every three had a part in choosing algorithm 2's defaults,
+    tuned_on: float  # Two files of every three had a part in choosing the defaults,
     held_out: float  # and the third did not.
     seeds: list[float]
 
@@ -72,6 +72,18 @@ def published_scores(corpus: Sequence[Series], archive: Path) -> dict[str, float
     return results
 
 
+def ablated(runner: Runner) -> dict[str, Runner]:
+    return {
+        f"{OURS}, no HTM": replace(runner, make_engine=baselines.NoModel),
+        f"{OURS}, count table": replace(runner, make_engine=baselines.CountTable),
+    }
+
+
+def in_each_mode(runner: Runner) -> dict[str, Runner]:
+    others = {name: shape for name, shape in MODES.items() if shape != runner.shape}
+    return {f"{OURS}, {name}": replace(runner, shape=shape) for name, shape in others.items()}
+
+
 @dataclass(frozen=True)
 class Contest:
     data: str
@@ -90,26 +102,29 @@ class Contest:
                 yield self._row(f"{OURS}, sensitivity {level}", alerts)
 
     def ablations(self) -> Iterator[Row]:
-        for name, engine in (("no HTM", baselines.NoModel), ("count table", baselines.CountTable)):
-            runner = replace(self.runner, make_engine=engine)
-            runs = [runner.changed(seed=seed).score(self.corpus) for seed in self.seeds]
-            yield self._from_runs(f"{OURS}, {name}", runs)
+        yield from self._variants(ablated(self.runner))
         if self.data == "asd":
             runs = [[self._learned(series, seed) for series in self.corpus] for seed in self.seeds]
             yield self._from_runs(f"{OURS}, learned encoder", runs)
 
     def modes(self) -> Iterator[Row]:
-        for name, shape in MODES.items():
-            if shape != self.runner.shape:
-                runner = replace(self.runner, shape=shape)
-                runs = [runner.changed(seed=seed).score(self.corpus) for seed in self.seeds]
-                yield self._from_runs(f"{OURS}, {name}", runs)
+        return self._variants(in_each_mode(self.runner))
 
     def z_score(self) -> Iterator[Row]:
         yield self._at_best_threshold("z-score", lambda values, _: baselines.z_score(values), [0])
 
     def half_space_trees(self) -> Iterator[Row]:
         yield self._at_best_threshold("HalfSpaceTrees", baselines.half_space_trees, self.seeds)
+
+    def stumpy(self) -> Iterator[Row]:
+        """It takes one metric."""
+        if self.corpus[0].values.ndim == 1:
+            yield self._at_best_threshold("STUMPY", lambda v, _: baselines.matrix_profile(v), [0])
+
+    def _variants(self, runners: dict[str, Runner]) -> Iterator[Row]:
+        for name, runner in runners.items():
+            runs = [runner.changed(seed=seed).score(self.corpus) for seed in self.seeds]
+            yield self._from_runs(name, runs)
 
     def _learned(self, series: Series, seed: int) -> Scores:
         encoder = fit(series.values[:ASD_HISTORY], field_names(series), Recipe(seed=seed)).encoder
