@@ -28,6 +28,7 @@ from colonnade.service.live.follower import ScoredBatch
 from colonnade.service.store.errors import StoreError
 from colonnade.service.store.rows import Index, Rows
 from colonnade.service.types import clock
+from colonnade.service.types.points import Status
 from colonnade.service.types.problems import Problem
 
 log = logging.getLogger(__name__)
@@ -153,7 +154,9 @@ class Alerter:
             log.warning("open incidents show no latest value until their next point: %s", error)
             return
         if len(rows) == len(handles):
-            self.tracker.latest.remember(handles, rows.records.dense(), np.arange(len(rows)))
+            is_late = rows.records["status"] == Status.OUT_OF_ORDER
+            places = np.where(is_late, -1, np.arange(len(rows)))
+            self.tracker.latest.remember(handles, rows.records.dense(), places)
 
     async def keep_time(self) -> None:
         follower = self._core.follower

@@ -262,6 +262,16 @@ def resolved_members(db: sqlite3.Connection, groups: list[int]) -> list[Incident
     return [one for group in groups for one in _parse(db.execute(query, (group,)))]
 
 
+def resolved_during(db: sqlite3.Connection, stream: str, start: int, end: int) -> Incident | None:
+    """The stream's latest resolved anomaly that overlaps this span of time."""
+    query = (
+        "SELECT record FROM fleet_incidents WHERE stream = ? AND started <= ? "
+        "AND json_extract(record, '$.ended') >= ? AND json_extract(record, '$.kind') = 'anomaly' "
+        "ORDER BY started DESC LIMIT 1"
+    )
+    return next(iter(_parse(db.execute(query, (stream, end, start)))), None)
+
+
 def last_id(db: sqlite3.Connection, table: str = TABLE) -> int:
     found = db.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)).fetchone()
     return int(found[0]) if found else 0

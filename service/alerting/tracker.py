@@ -15,11 +15,13 @@ from colonnade.service.alerting import (
     erasure,
     groups,
     incidents,
+    late_trouble,
     outbox,
     query_cursors,
     readings,
     turning_points,
 )
+from colonnade.service.alerting.delays import Delays
 from colonnade.service.alerting.grouper import Grouper
 from colonnade.service.alerting.incidents import (
     Acknowledgement,
@@ -28,6 +30,7 @@ from colonnade.service.alerting.incidents import (
     Kind,
     Resolution,
 )
+from colonnade.service.alerting.late_trouble import LateTrouble
 from colonnade.service.alerting.readings import LatestReadings, Reading
 from colonnade.service.alerting.rules import Policy, Rules
 from colonnade.service.alerting.watchlist import Watchlist
@@ -35,6 +38,7 @@ from colonnade.service.alerting.windows import Schedule
 from colonnade.service.live.follower import Removal, ScoredBatch
 from colonnade.service.live.ids import IdTable
 from colonnade.service.live.pacer import Pacer
+from colonnade.service.store.columns import TIMESTAMP
 from colonnade.service.store.rows import Index, Table
 from colonnade.service.types.clock import SECOND
 from colonnade.service.types.points import ACCEPTED, HOLDING, NO_TIME, REASONS, SUPPRESSED, Status
@@ -70,6 +74,7 @@ class Tracker:
         self.latest, self.schedule = LatestReadings(last_times), Schedule()
         self._table, self._settings_at, self._has_ended = table, settings_of, has_ended
         self.watchlist = Watchlist(heard, now)
+        self._delays = Delays(last_times)
         self._handles: dict[str, int] = {}  # Of the streams that have had trouble.
         self._rules, self._watches_silence = Rules(), False
         self._policies: dict[str, Policy] = {}
@@ -111,9 +116,15 @@ class Tracker:
         self._last_id = None
 
     def scored(self, db: sqlite3.Connection, batch: ScoredBatch) -> None:
+        batch, late = late_trouble.split(batch)
         handles, offsets, now = batch.handles, batch.offsets, batch.arrived
         with self._changing(db, now):
-            words, live_from = batch.rows.records.dense(), self._live_from(now)
+            words, age = batch.rows.records.dense(), self._rules.backfill_seconds * SECOND
+            if late:
+                self._hear(late.handles[self.watchlist.table["heard"][late.handles] > 0], now)
+                for trouble in self._paced(late_trouble.find(late)):
+                    self._follow_late(db, trouble, now)
+            live_from = self._delays.note(handles, offsets, words[TIMESTAMP], now, age)
             steady = self.watchlist.steady(handles, partial(self.are_muted, now=now))
             last_times = self.latest.table["time"][handles]
             last_values, turns = turning_points.find(words, offsets, steady, last_times, live_from)
@@ -143,6 +154,7 @@ class Tracker:
                     table.pop(stream, None)
             self.watchlist.forget(removal.handles)
             self.latest.forget(removal.handles)
+            self._delays.forget(removal.handles)
         if removal.is_erasure:  # Only now that receivers' news of the end is queued.
             with self._changing(db, removal.arrived):
                 self._grouper.forget(erasure.erase(db, removal.ids))
@@ -181,6 +193,7 @@ class Tracker:
     def _changing(self, db: sqlite3.Connection, now: int, is_tick: bool = False) -> Iterator[None]:
         self.watchlist.make_room(self._table.capacity)
         self.latest.make_room(len(self.watchlist.table))
+        self._delays.make_room(len(self.watchlist.table))
         if self._last_id is None:
             self._load(db)
         self._changed, self._news = {}, []
@@ -280,6 +293,50 @@ class Tracker:
             elif incident.calm_since is None:
                 self._note_calm(incident, point, flags, now)
 
+    def _follow_late(self, db: sqlite3.Connection, trouble: LateTrouble, now: int) -> None:
+        """It joins an incident that is near in time, or else has one of its own.
+
+        The points after it have come already, so it never ends an incident or is its latest.
+        """
+        (stream,) = self._names(np.array([trouble.handle]))
+        newest, step = self._delays.table[["newest", "step"]].item(trouble.handle)
+        step = min(step or trouble.step, trouble.step or step)
+        began, last = trouble.points[0].time, trouble.points[-1].time
+        new = Incident.at(stream, trouble.points[0], trouble.reason, step, trouble.key)
+        patience = self._patience(new) * SECOND
+        margin, calm_since = max(patience, LOST_AFTER_INTERVALS * step), last + max(step, 1)
+        live, span = self.anomalies.get(stream), (began - margin, last + margin)
+        is_live = live is not None and live.started <= span[1]
+        if not (incident := live if is_live else self._resolved_during(db, stream, *span)):
+            incident, new.calm_since, new.latest = new, calm_since, trouble.points[-1]
+            self._open(new)
+        self._changed[incident.id] = incident
+        incident.alerts += trouble.is_alert
+        for point in trouble.points:
+            incident.take_in(point)
+        if incident.calm_since is not None:
+            incident.calm_since = max(incident.calm_since, calm_since)
+        if incident.resolution == "recovered":
+            incident.ended = max(incident.ended or 0, calm_since)
+        if not (incident.notified or incident.resolution) and self._may_tell(stream, last, now):
+            self._announce(incident, last)
+        if incident is new and (live or newest - calm_since >= patience):
+            self._resolve(new, "recovered", now)
+        if live:
+            self.anomalies[stream] = live
+        if stream in self.anomalies:
+            self._refresh_watch(self.anomalies[stream])
+
+    def _resolved_during(
+        self, db: sqlite3.Connection, stream: str, start: int, end: int
+    ) -> Incident | None:
+        # A stream's runs come in order of time, so only the last to change can be unsaved.
+        last = next(reversed(self._changed.values()), None)
+        if last and last.stream == stream and last.kind == "anomaly" and (last.ended or 0) >= start:
+            return last if last.started <= end else None
+        found = incidents.resolved_during(db, stream, start, end)
+        return found and self._changed.get(found.id, found)
+
     def _note_calm(self, incident: Incident, point: Reading, flags: int, now: int) -> None:
         self._changed[incident.id] = incident
         incident.calm_since, incident.latest = point.time, incident.latest and point
@@ -353,7 +410,8 @@ class Tracker:
         return self.anomalies if kind == "anomaly" else self.silences
 
     def _may_tell(self, stream: str, time: int, now: int) -> bool:
-        if time < self._live_from(now):
+        age = self._rules.backfill_seconds * SECOND
+        if time < self._delays.live_from(self._handle(stream), now, age):
             return False
         if time < self._queries_began.get(stream.partition("{")[0], NO_TIME):
             return False
@@ -370,9 +428,6 @@ class Tracker:
 
     def _patience(self, incident: Incident) -> int:
         return self._policy(incident.stream).resolve_after or CALM_SECONDS
-
-    def _live_from(self, now: int) -> int:
-        return now - self._rules.backfill_seconds * SECOND
 
     def _watch_silence(self, handles: Index) -> None:
         if self._watches_silence and len(handles):

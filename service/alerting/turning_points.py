@@ -37,7 +37,7 @@ _UNSEEN, _MISSING, _CALM, _HOLDING, _SUPPRESSED, _PAST_TROUBLE, _LIVE_TROUBLE = 
 
 @jit
 def find(
-    words: Words, offsets: Index, steady: Table, last_times: Index, live_from: int
+    words: Words, offsets: Index, steady: Table, last_times: Index, live_from: Index
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each stream's last row with a value, or -1; and for each turning point a column of its
     stream, its row, and the time of the value before it.
@@ -52,7 +52,7 @@ def find(
     for stream in range(len(steady)):
         limits, matters = steady[stream], False
         for row in range(offsets[stream], offsets[stream + 1]):
-            phase = _phase(words[CODES, row], times[row] >= live_from)
+            phase = _phase(words[CODES, row], times[row] >= live_from[stream])
             if phase != _MISSING:
                 last_values[stream] = row
             distance = abs(values[row] - expected[row])
@@ -63,7 +63,7 @@ def find(
         before, time_before = _UNSEEN, last_times[stream]
         farthest, highest, has_begun = -1.0, 0.0, False
         for row in range(offsets[stream], offsets[stream + 1]):
-            phase = _phase(words[CODES, row], times[row] >= live_from)
+            phase = _phase(words[CODES, row], times[row] >= live_from[stream])
             is_turn = row == last_values[stream] or row == offsets[stream + 1] - 1
             if phase != _MISSING:
                 is_change = phase != before or words[CODES, row] & ALERT_BIT != 0

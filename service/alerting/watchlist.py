@@ -88,7 +88,7 @@ class Watchlist:
         return steady
 
     def live(
-        self, handles: Index, words: Words, offsets: Index, last_values: Index, live_from: int
+        self, handles: Index, words: Words, offsets: Index, last_values: Index, live_from: Index
     ) -> Index:
         """A batch's streams that sent a value, less those that have had only backfill."""
         return _live(self.table, handles, words[TIMESTAMP], offsets, last_values, live_from)
@@ -112,11 +112,11 @@ class Watchlist:
 
 @jit
 def _live(
-    table: Table, handles: Index, times: Index, offsets: Index, last_values: Index, live_from: int
+    table: Table, handles: Index, times: Index, offsets: Index, last_values: Index, live_from: Index
 ) -> Index:
     live, count = np.empty_like(handles), 0
     for stream, handle in enumerate(handles):
-        is_live = table[handle]["heard"] > 0 or times[offsets[stream + 1] - 1] >= live_from
+        is_live = table[handle]["heard"] > 0 or times[offsets[stream + 1] - 1] >= live_from[stream]
         live[count] = handle
         count += is_live and last_values[stream] >= 0
     return live[:count]

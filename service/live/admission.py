@@ -1,4 +1,4 @@
-"""Decides from its timestamp whether a point enters its stream's log."""
+"""Decides from its timestamp whether a point enters its stream's log, and in which order."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -24,8 +24,9 @@ class Admission:
     streams: NDArray[np.intp]  # Which of the batch's streams have admitted rows.
     handles: Handles  # Theirs.
     offsets: NDArray[np.int64]  # Of those streams, in `order`.
-    order: NDArray[np.int64]  # The admitted rows, grouped by stream.
+    order: NDArray[np.int64]  # The admitted rows, by stream and then by time.
     is_whole: bool  # `order` has every row, in its own place.
+    is_sorted: bool  # No row is behind an earlier one, or behind its stream's newest.
 
     @classmethod
     def decide(
@@ -37,17 +38,31 @@ class Admission:
         now: int,
         horizon: int,
     ) -> Self:
-        """`last_times` is changed."""
-        timestamps = batch.timestamps.copy()
-        verdicts = _judge(batch.index, timestamps, last_times, repeats, refused, now, horizon)
-        return cls.of(batch, verdicts, timestamps)
+        """Rows behind their stream's newest are left out, for `late_points` to decide."""
+        limits, timestamps = (repeats, refused, now, horizon), batch.timestamps.copy()
+        verdicts, is_sorted = _judge(batch.index, timestamps, last_times.copy(), *limits)
+        if not is_sorted:
+            order = _in_order_of_time(batch, np.arange(len(batch)))
+            times = batch.timestamps[order]
+            verdicts[order], _ = _judge(batch.index[order], times, last_times.copy(), *limits)
+            timestamps[order] = times
+        return cls.of(batch, verdicts, timestamps, is_sorted)
 
     @classmethod
-    def of(cls, batch: Batch, verdicts: NDArray[np.uint8], timestamps: NDArray[np.int64]) -> Self:
+    def of(
+        cls,
+        batch: Batch,
+        verdicts: NDArray[np.uint8],
+        timestamps: NDArray[np.int64],
+        is_sorted: bool,
+    ) -> Self:
         order, counts, is_whole = _group(batch.index, verdicts, len(batch.handles))
+        if not is_sorted:
+            order = _in_order_of_time(batch, order)
+            is_whole = len(order) == len(batch) and bool((np.diff(order) == 1).all())
         streams = counts.nonzero()[0]
-        offsets = offsets_of(counts[streams])
-        return cls(verdicts, timestamps, streams, batch.handles[streams], offsets, order, is_whole)
+        handles, offsets = batch.handles[streams], offsets_of(counts[streams])
+        return cls(verdicts, timestamps, streams, handles, offsets, order, is_whole, is_sorted)
 
     def rows(self, batch: Batch, progress: Table) -> Rows:
         """The admitted points, in their places in their streams' logs. Their scores are unset."""
@@ -59,10 +74,18 @@ class Admission:
             records, fields.take(self.order)[0] if fields and not self.is_whole else fields
         )
 
-    def stale(self) -> NDArray[np.intp]:
-        """The rows that history may already hold."""
-        verdicts = self.verdicts
-        return np.flatnonzero((verdicts == Status.DUPLICATE) | (verdicts == Status.OUT_OF_ORDER))
+    def behind(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self.verdicts == Status.OUT_OF_ORDER)
+
+    def duplicates(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self.verdicts == Status.DUPLICATE)
+
+
+def _in_order_of_time(batch: Batch, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """By stream. Points without a timestamp come last, and equal ones keep their order."""
+    times = batch.timestamps[rows]
+    times[times == NO_TIME] = np.iinfo(np.int64).max
+    return rows[np.lexsort((times, batch.index[rows]))]
 
 
 @jit
@@ -74,23 +97,25 @@ def _judge(
     refused: NDArray[np.bool_],
     now: int,
     horizon: int,
-) -> NDArray[np.uint8]:
-    verdicts = np.zeros(len(index), np.uint8)
+) -> tuple[NDArray[np.uint8], bool]:
+    verdicts, is_sorted = np.zeros(len(index), np.uint8), True
+    has_untimed = np.zeros(len(last_times), np.bool_)
     for row, stream in enumerate(index):
         time, last = timestamps[row], last_times[stream]
         if refused[stream]:
             verdicts[row] = REFUSED
         elif time == NO_TIME:
             timestamps[row] = last_times[stream] = max(now, last + 1)
-        elif time < last:
-            verdicts[row] = Status.OUT_OF_ORDER
+            has_untimed[stream] = True
+        elif time < last or has_untimed[stream]:
+            verdicts[row], is_sorted = Status.OUT_OF_ORDER, False
         elif time == last and not repeats[stream]:
             verdicts[row] = Status.DUPLICATE
         elif time > horizon:
             verdicts[row] = Status.FUTURE
         else:
             last_times[stream] = time
-    return verdicts
+    return verdicts, is_sorted
 
 
 @jit

@@ -32,10 +32,12 @@ class Successor:
     is_warm: bool = False
 
     async def learn(self, history: History, stop: int) -> None:
-        """The stream's points up to that position."""
+        """The stream's points up to that position, in order of time."""
         pages = history.pages(self.key, Window(first=self.position, stop=stop))
         slots, starts = np.array([self.slot]), np.zeros(1, np.int64)
         while (rows := await asyncio.to_thread(next, pages, None)) is not None:
+            if self.position:  # What came late since the last round is late for this model too.
+                rows = rows.where(rows.records["status"] != Status.OUT_OF_ORDER)
             placed = np.array([self.handle]), np.array([0, len(rows)]), rows
             await asyncio.to_thread(self.pauses.mark_windows, *placed)
             try:

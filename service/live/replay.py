@@ -16,6 +16,7 @@ from colonnade.service.store.errors import StoreError
 from colonnade.service.store.history import History
 from colonnade.service.store.rows import Index, Rows, offsets_of
 from colonnade.service.store.store import Store
+from colonnade.service.types.points import Status
 
 # Points of each stream at a time. A stream's steps cannot run side by side, so long logs go
 # faster a stretch of many at once than one whole log after another.
@@ -46,12 +47,13 @@ async def replay(
     changes = {slot: deque(origin.changes) for slot, origin in placed if origin.changes}
     while len(keys):
         stops = np.minimum(firsts + STRETCH, ends)
-        rows, logged = await asyncio.to_thread(_read, store.history(), keys, firsts, stops)
+        rows, logged, places = await asyncio.to_thread(_read, store.history(), keys, firsts, stops)
         is_own = rows.records["scorer"] == SCORER  # An earlier release's scores differ.
-        row_of_zero = offsets_of(stops - firsts)[:-1] - firsts
+        place_of_zero = offsets_of(stops - firsts)[:-1] - firsts
         while True:  # In rounds: every stream runs up to its next change, which is then made.
             pauses, due = _next_changes(changes, slots, stops)
-            await placement.score(pool, slots, row_of_zero + firsts, pauses - firsts, rows, True)
+            starts, halts = places[place_of_zero + firsts], places[place_of_zero + pauses]
+            await placement.score(pool, slots, starts, halts - starts, rows, True)
             if not due:
                 break
             try:
@@ -69,11 +71,14 @@ def apply_changes(changes: dict[int, Change], streams: StreamPool) -> None:
         CHANGES[change.kind](streams, slot, **change.arguments)
 
 
-def _read(history: History, keys: Index, firsts: Index, stops: Index) -> tuple[Rows, Index]:
+def _read(history: History, keys: Index, firsts: Index, stops: Index) -> tuple[Rows, Index, Index]:
+    """The points that the detector scored, their scores, and how many precede each point read."""
     rows = history.between(keys, firsts, stops)
     if len(rows) != (stops - firsts).sum():
         raise StoreError("part of its log is missing")
-    return rows, _score_bits(rows)
+    is_scored = rows.records["status"] != Status.OUT_OF_ORDER
+    rows = rows.where(is_scored)
+    return rows, _score_bits(rows), offsets_of(is_scored)
 
 
 def _next_changes(

@@ -27,14 +27,14 @@ def assemble(
     source[admission.order] = np.arange(len(scored))
     if len(scored) == len(batch):
         return scored.take(source)
-    known, stale = scored, admission.stale()
-    if len(stale) and history:
-        wanted = keys[batch.index[stale]], admission.timestamps[stale]
+    known, resent = scored, admission.duplicates()
+    if len(resent) and history:
+        wanted = keys[batch.index[resent]], admission.timestamps[resent]
         known = Rows.join([history.around(*wanted), scored])
         source[admission.order] += len(known) - len(scored)
-        source[stale] = _match(known, *wanted)
+        source[resent] = _match(known, *wanted)
     rows = _fill_gaps(known, source, admission.timestamps, admission.verdicts)
-    rows.records["status"][stale[source[stale] >= 0]] = Status.DUPLICATE
+    rows.records["status"][resent] = Status.DUPLICATE
     return rows
 
 
@@ -46,7 +46,7 @@ def summarise(verdicts: NDArray[np.uint8], keys: Index, positions: Index) -> byt
 def repeat(batch: Batch, summary: bytes, history: History) -> Rows:
     """The results of an earlier write. Points that have left history come back as duplicates."""
     verdicts, keys, positions = unpack(summary, (_BYTE, _INTEGER, _INTEGER))
-    admission = Admission.of(batch, verdicts, batch.timestamps)
+    admission = Admission.of(batch, verdicts, batch.timestamps, is_sorted=False)
     own, firsts = keys[admission.streams], positions[admission.streams]
     counts = np.diff(admission.offsets)
     stored = history.between(own, firsts, firsts + counts)

@@ -22,7 +22,7 @@ async def warm_up(pools: Sequence[Runner], history: History) -> None:
     """It uses each pool's first slot, so no stream may have been loaded yet."""
     zero, slot, no = np.zeros(1, np.int64), np.zeros(1, np.int32), np.zeros(1, np.bool_)
     batch, progress = Batch(zero, slot, zero + 1, np.zeros(1)), np.full(2, UNSTARTED)
-    admission = Admission.decide(batch, zero.copy(), no, no, now=1, horizon=1)
+    admission = Admission.decide(batch, zero, no, no, now=1, horizon=1)
     rows = admission.rows(batch, progress)
     for pool in pools:
         settings = Settings.parse({"model": pool.model})

@@ -13,11 +13,12 @@ from functools import partial
 import numpy as np
 
 from colonnade.service.detect.model_slots import NoRoom
-from colonnade.service.live import replies
+from colonnade.service.live import late_points, replies
 from colonnade.service.live.admission import Admission
 from colonnade.service.live.batch import Batch, Write, is_heavy
 from colonnade.service.live.follower import Follower, ScoredBatch
 from colonnade.service.live.ids import Ids
+from colonnade.service.live.late_points import LatePoints
 from colonnade.service.live.metrics import LiveMetrics
 from colonnade.service.live.pauses import Pauses
 from colonnade.service.live.placement import Demand, Placement, all_held, no_memory
@@ -96,7 +97,7 @@ class Writer:
         batch = await off_loop(heavy, Batch.of, writes)
         refused = await self._create(writes[0].submission.ids, batch.handles)
         self._refuse(writes, refused)
-        admission = await off_loop(heavy, self._admit, batch, refused, arrived)
+        admission, late = await self._admit(batch, refused, arrived, heavy)
         since = stages.passed("admit", since)
 
         demand = Demand(len(batch.handles), may_surge=writes[0].partial)
@@ -106,7 +107,7 @@ class Writer:
             unloaded = {place: left.refused[batch.handles[place]] for place in places.tolist()}
             self._refuse(writes, unloaded)
             refused |= unloaded
-            admission = await off_loop(heavy, self._admit, batch, refused, arrived)
+            admission, late = await self._admit(batch, refused, arrived, heavy)
         since = stages.passed("load", since)
 
         # Hashing a large request takes about as long as scoring it, so the two go side by side.
@@ -114,8 +115,11 @@ class Writer:
         rows = await off_loop(heavy, admission.rows, batch, self.registry.progress)
         placed = admission.handles, admission.offsets, rows
         await off_loop(self.pauses.has_windows, self.pauses.mark, *placed)
+        if late:
+            own = [self.registry.settings[h] for h in admission.handles[late.counts > 0].tolist()]
+            await asyncio.to_thread(late.judge, rows, admission.offsets, own)
         try:
-            await self._score(admission, rows, left.deferred, pools, demand)
+            await self._score(admission, late, rows, left.deferred, pools, demand)
         except BaseException as error:
             self.placement.invalidate(admission.handles)
             if isinstance(error, NoRoom):
@@ -160,7 +164,16 @@ class Writer:
         if refused and not (len(writes) == 1 and writes[0].partial):
             raise next(iter(refused.values())).again()
 
-    def _admit(self, batch: Batch, refused: dict[int, Problem], now: int) -> Admission:
+    async def _admit(
+        self, batch: Batch, refused: dict[int, Problem], now: int, heavy: bool
+    ) -> tuple[Admission, LatePoints | None]:
+        admission = await off_loop(heavy, self._decide, batch, refused, now)
+        if admission.is_sorted:
+            return admission, None
+        known = self.registry.progress, self.store.history(), now
+        return await asyncio.to_thread(late_points.sort_out, batch, admission, *known)
+
+    def _decide(self, batch: Batch, refused: dict[int, Problem], now: int) -> Admission:
         is_refused = np.zeros(len(batch.handles), np.bool_)
         if refused:
             is_refused[list(refused)] = True
@@ -172,6 +185,7 @@ class Writer:
     async def _score(
         self,
         admission: Admission,
+        late: LatePoints | None,
         rows: Rows,
         deferred: Handles,
         pools: Sequence[Runner],
@@ -180,13 +194,20 @@ class Writer:
         """Streams that outnumber the slots take turns. The commit is all that they need to keep."""
         handles, offsets, placement = admission.handles, admission.offsets, self.placement
         starts, counts = offsets[:-1], offsets[1:] - offsets[:-1]
+        if late:
+            starts, counts = starts + late.counts, counts - late.counts
         while True:
             parts = list(placement.split(handles, pools))
             for pool, _ in parts:
                 pool.launcher.check()
             slots = self.registry.state["slot"][handles]
+            taught = [(pool, i[counts[i] > 0]) for pool, i in parts] if late else parts
             await finish_all(
-                [placement.score(pool, slots[i], starts[i], counts[i], rows) for pool, i in parts]
+                [
+                    placement.score(pool, slots[i], starts[i], counts[i], rows)
+                    for pool, i in taught
+                    if len(i)
+                ]
             )
             if not len(deferred):
                 return
@@ -204,7 +225,7 @@ class Writer:
     async def _commit(self, scored: Scored) -> Rows:
         registry, store, rows, arrived = self.registry, self.store, scored.rows, scored.arrived
         handles, offsets = scored.admission.handles, scored.admission.offsets
-        needs_history = len(rows) < len(scored.batch) and bool(len(scored.admission.stale()))
+        needs_history = len(rows) < len(scored.batch) and bool(len(scored.admission.duplicates()))
         history = store.history() if needs_history else None
         hashed = await scored.receipts if scored.receipts else _receipts(scored.writes)
         unstored = handles[~registry.state["stored"][handles]]

@@ -26,10 +26,11 @@ def stored_chart(
     oldest, following = next(pages, Rows.join([])), next(pages, None)
     if following is None:  # As a day mostly is, so it is read only once.
         newest = oldest.take(np.arange(len(oldest))[: -_NAMING_POINTS - 1 : -1])
+        count = len(oldest)
     else:
         newest = history.page(key, window, _NAMING_POINTS, newest_first=True)
-    span = newest.records["position"][:1] - oldest.records["position"][:1] + 1
-    stream = _stream(name, int(span.sum()), newest)
+        count = sum(map(len, history.during(np.array([key]), window.start, window.end)))
+    stream = _stream(name, count, newest)
     chart, step = Chart(stream, points, _CELLS), _PAGE_CELLS // (len(stream.fields) + 3)
     for rows in chain([oldest, following] if following else [oldest], pages):
         for start in range(0, len(rows), step):

@@ -16,7 +16,7 @@ from colonnade.service.store.columns import (
     Table,
     Words,
 )
-from colonnade.service.types.points import NO_TIME
+from colonnade.service.types.points import NO_TIME, Status
 
 HALF_LIFE = 3600e6  # Of `recent_score`, in microseconds.
 
@@ -25,8 +25,8 @@ PROGRESS = np.dtype(
     [
         ("key", "<i8"),
         ("position", "<i8"),  # Points logged.
-        ("scored", "<i8"),
-        ("last_time", "<i8"),
+        ("scored", "<i8"),  # By the detector, which late points do not reach.
+        ("last_time", "<i8"),  # The highest.
         ("last_arrival", "<i8"),
         ("last_alert", "<i8"),
         ("last_value", "<f8"),
@@ -49,7 +49,7 @@ def advance(progress: Table, handles: Index, offsets: Index, words: Words, arriv
         stream, last, last_scored = progress[handles[index]], offsets[index + 1] - 1, -1
         highest = 0.0
         for row in range(last, offsets[index] - 1, -1):
-            if not np.isnan(scores[row]):
+            if not np.isnan(scores[row]) and codes[row] & STATUS_MASK != Status.OUT_OF_ORDER.value:
                 stream["scored"] += 1
                 last_scored = max(last_scored, row)
             if scores[row] > highest:  # An earlier point is hotter only if it scores more.
@@ -61,8 +61,8 @@ def advance(progress: Table, handles: Index, offsets: Index, words: Words, arriv
             stream["last_score"], stream["last_raw"] = scores[last_scored], raw_scores[last_scored]
             stream["last_value"] = values[last_scored]
             stream["last_status"] = codes[last_scored] & STATUS_MASK
-        stream["position"], stream["last_time"] = words[POSITION, last] + 1, times[last]
-        stream["last_arrival"] = arrived
+        stream["position"], stream["last_arrival"] = words[POSITION, last] + 1, arrived
+        stream["last_time"] = max(stream["last_time"], times[last])
 
 
 def recent_score(heat: float, now: int) -> float:

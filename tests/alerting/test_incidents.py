@@ -101,11 +101,7 @@ def test_history_can_be_taught_after_live_data_came_first(tmp_path, hook):
     with notifying(tmp_path, hook) as http:
         assert send_live(live[:1], [100.0])[0]["status"] == "warming_up"
         assert {one["status"] for one in post(http, STREAM, past, steady(1500))} == {"out_of_order"}
-        stand_in = STREAM.replace("}", ',stand_in="1"}')
-        post(http, stand_in, past, steady(1500))
-        model = http.get(f"{path_of(stand_in)}/snapshot").content
-        http.put(f"{path_of(STREAM)}/snapshot", content=model).raise_for_status()
-        http.delete(path_of(stand_in)).raise_for_status()
+        http.post(f"{path_of(STREAM)}/relearn").raise_for_status()
         assert alerts_in(send_live(live[1:], faulty(FAULT_POINTS)))
         assert stream_ids(http) == [STREAM]
         eventually(lambda: told(hook) == [(STREAM, "open")])

@@ -74,6 +74,18 @@ class Watch:
         batch = ScoredBatch(self.handles, np.array([0, len(marks)]), rows, now)
         self.tracker.scored(self.db, batch)
 
+    def feed_late(self, minute, pattern, values=9.0):
+        """From that minute on, and arriving now."""
+        marks = np.array(list(pattern))
+        times = (minute + self.step * np.arange(len(marks))) * MINUTE
+        rows = Rows.unscored(times, np.zeros(len(marks)) + values, None)
+        records = rows.records
+        records["is_anomaly"], records["ongoing"] = marks == "!", np.isin(marks, [*"!~"])
+        records["status"], records["expected"] = Status.OUT_OF_ORDER, 2.0
+        records["reason"], records["anomaly_score"] = REASONS.index("spike"), 0.6
+        batch = ScoredBatch(self.handles, np.array([0, len(marks)]), rows, self.last_time)
+        self.tracker.scored(self.db, batch)
+
     def live(self, pattern):
         for mark in pattern:
             self.feed(mark)
@@ -125,7 +137,8 @@ def test_batching_and_restarts_change_no_incident(size, rule):
     whole, pieces = Watch(**rule), Watch(**rule)
     whole.feed(pattern, 1000, None, *numbers)
     for start in range(0, len(pattern), size):
-        pieces.feed(pattern[start : start + size], 1000, None, *numbers[:, start : start + size])
+        part, late = slice(start, start + size), 1000 + max(len(pattern) - start - size, 0)
+        pieces.feed(pattern[part], late, None, *numbers[:, part])
         if rng.random() < 0.2:
             pieces.restart()
     assert {one.resolution for one in whole.recorded()} >= {"recovered", "accepted"}
@@ -321,3 +334,86 @@ def test_the_summary_names_the_field_at_fault():
     document = IncidentDocument.of(watch.queued()[0])
     assert document.summary == "cpu: a spike in writes, 7.5 where about 2 was expected"
     assert document.labels == {"metric": "cpu", "team": "db"}
+
+
+def test_late_calm_points_leave_a_live_incident_as_it_is():
+    watch = Watch()
+    watch.live("." * 30 + "!~~")
+    before = watch.tracker.current(watch.recorded()[0])
+    watch.feed_late(5, "." * 27, values=2.0)
+    after = watch.tracker.current(watch.recorded()[0])
+    assert (after, after.latest) == (before, before.latest) and watch.told() == [(1, "open")]
+
+
+def test_late_trouble_joins_the_incident_of_its_time():
+    watch = Watch()
+    watch.live("." * 30 + "!~~...")
+    watch.feed_late(29, "~", values=20.0)
+    watch.feed_late(34, "~")
+    watch.live("." * 12)
+    [incident] = watch.recorded()
+    assert (incident.peak.value, incident.ended) == (20.0, 35 * MINUTE)
+
+
+@pytest.mark.parametrize("size", [1, 4, 100])
+@pytest.mark.parametrize("present", [".", "!"])
+def test_a_fault_in_a_late_stretch_has_an_incident_of_its_own(size, present):
+    watch, pattern = Watch(), ".." + "!" + "~" * 24 + "." * 20 + "!."
+    watch.feed("." * 100)
+    watch.live(present)
+    for start in range(0, len(pattern), size):
+        watch.feed_late(10 + start, pattern[start : start + size])
+    late = [one for one in watch.recorded() if one.resolution == "recovered"]
+    assert [(one.started // MINUTE, one.ended // MINUTE) for one in late] == [(12, 37), (57, 58)]
+    assert watch.told() == [(1, "open")] * (present == "!")
+    assert watch.tracker.count() == (present == "!")
+
+
+def test_a_recent_late_alert_notifies_and_resolves_like_any_other():
+    watch = Watch()
+    watch.live("." * 30)
+    watch.feed_late(27, "!")
+    watch.live("." * 8)
+    assert watch.told() == [(1, "open")]
+    watch.live("..")
+    assert watch.told() == [(1, "open"), (1, "recovered")]
+
+
+@pytest.mark.parametrize(
+    ("minutes", "requests", "behind"), [(20, 1, 0), (20, 20, 0), (120, 1, 0), (1, 1, 25)]
+)
+def test_a_sender_whose_points_are_always_old_notifies(minutes, requests, behind):
+    watch = Watch()
+
+    def upload(pattern):
+        size = minutes // requests
+        for start in range(0, minutes, size):
+            watch.feed(pattern[start : start + size], late=minutes - start - size + behind)
+
+    for _ in range(40 // minutes + 2):
+        upload("." * minutes)
+    upload("!" + "." * (minutes - 1))
+    assert watch.told()[0] == (1, "open")
+
+
+def test_an_upload_notifies_after_a_restart():
+    watch = Watch()
+    watch.feed("." * 20)
+    watch.restart()
+    watch.feed("!" + "." * 19)
+    assert watch.told()[0] == (1, "open")
+
+
+@pytest.mark.parametrize("minutes", [20, 180])
+def test_the_backlog_of_an_outage_does_not_notify(minutes):
+    watch = Watch()
+    watch.live("." * 40)
+    watch.feed("!" + "." * (minutes - 1))
+    assert watch.recorded() and not watch.told()
+
+
+def test_the_last_part_of_a_backfill_does_not_notify():
+    watch = Watch()
+    for late in (240, 120, 0):
+        watch.feed("!" + "." * 119, late=late)
+    assert len(watch.recorded()) == 3 and not watch.told()

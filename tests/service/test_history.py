@@ -80,7 +80,7 @@ def test_the_byte_limit_drops_only_what_a_snapshot_covers(tmp_path):
     with serving(tmp_path, **limits) as http:
         results = post(http, "a", TIMES[5000:], VALUES[5000:])
         assert scores_of(results) == detected(TIMES, VALUES)[5000:]
-        assert metric(http, "replayed_points_total") == 3000
+        assert metric(http, "replayed_points_total") == 3001
 
 
 def test_the_age_limit_takes_the_snapshot_that_it_needs(tmp_path):

@@ -1,4 +1,4 @@
-"""A point that comes twice, late or early teaches nothing, and never fails its batch."""
+"""A point that comes twice, or from the future, teaches nothing, and never fails its batch."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -33,12 +33,14 @@ def test_duplicates_get_their_stored_scores_from_memory_and_from_disk(http):
 def test_each_kind_of_stray_point_is_named_and_counted(http):
     strays = ("duplicate", "out_of_order", "future")
     before = [metric(http, "points_total", status=status) for status in strays]
-    times = [100, 100, 50, time.time() + 660, time.time() * 1000, 200, time.time() + 540]
-    results = post(http, "a", times, range(7))
-    assert statuses(results) == ["warming_up", *strays, "future", "warming_up", "warming_up"]
-    assert scores_of(results)[1] == scores_of(results)[0]
-    assert scores_of(results)[2:5] == [(None, None, False)] * 3
-    assert scores_of(history(http, "a")) == detected([100, 200, times[-1]], [0, 5, 6])
+    post(http, "a", [100], [0])
+    times = [100, 50, time.time() + 660, time.time() * 1000, 200, time.time() + 540]
+    results = post(http, "a", times, range(1, 7))
+    assert statuses(results) == [*strays, "future", "warming_up", "warming_up"]
+    assert scores_of(results)[2:4] == [(None, None, False)] * 2
+    late, *others = scores_of(history(http, "a"))
+    assert [others[0], late] == scores_of(results)[:2]
+    assert others == detected([100, 200, times[-1]], [0, 5, 6])
     after = [metric(http, "points_total", status=status) for status in strays]
     assert [new - old for new, old in zip(after, before, strict=True)] == [1, 1, 2]
 
@@ -50,8 +52,8 @@ def test_points_from_the_future_create_no_stream(http):
 
 def test_a_stream_can_accept_repeated_timestamps(http):
     http.put("/v1/streams/a", json={"repeated_timestamps": True})
-    results = post(http, "a", [5, 5, 5, 4], [1, 2, 3, 4])
-    assert statuses(results) == ["warming_up"] * 3 + ["out_of_order"]
+    results = post(http, "a", [5, 5], [1, 2]) + post(http, "a", [5, 4, 4], [3, 4, 5])
+    assert statuses(results) == ["warming_up"] * 3 + ["out_of_order", "duplicate"]
     assert scores_of(results[:3]) == detected([5, 5, 5], [1, 2, 3])
 
 
