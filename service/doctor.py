@@ -65,8 +65,8 @@ def examine() -> Iterator[Finding]:
     if gpus.usable:
         yield from examine_links(gpus)
         yield from _limits()
-    room = free_bytes(device) // model_bytes(PRESETS["compact"], device)
-    yield Finding("Device", f"auto chooses {device}, with free memory for {room:,} compact models")
+    room = free_bytes(device) // model_bytes(PRESETS["small"], device)
+    yield Finding("Device", f"auto chooses {device}, with free memory for {room:,} small models")
 
 
 def _free_of(free: float, total: float) -> str:

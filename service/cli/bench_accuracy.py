@@ -38,6 +38,7 @@ FORECAST = Part.NAB, Part.WSD, Part.AIOPS
 
 class Rival(StrEnum):
     ABLATIONS = "ablations"
+    SIGNALS = "signals"
     MODES = "modes"
     Z_SCORE = "z-score"
     HALF_SPACE_TREES = "half-space-trees"

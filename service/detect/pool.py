@@ -42,8 +42,9 @@ class StreamPool:
         self._streams = Streams(engine.shape, self.capacity, removed)
         self._is_open = np.zeros(self.capacity, np.bool_)
         self._settings: dict[int, Settings] = {}
-        self._is_small_and_local = (
-            isinstance(engine, CpuEngine) and engine.shape == PRESETS["compact"]
+        self._is_small_and_local = isinstance(engine, CpuEngine) and engine.shape in (
+            PRESETS["small"],
+            PRESETS["compact"],
         )
         self._has_scored = False
 

@@ -124,7 +124,7 @@ class Settings(BaseModel):
         default=NEWEST_ALGORITHM, ge=1, description="The version of the rules that score a stream."
     )
     model: str = Field(
-        default="compact",
+        default="small",
         description="The preset that gives the model its shape; `default` under algorithm 1.",
     )
     seed: StrictInt = Field(

@@ -63,6 +63,9 @@ def test_the_listed_files_are_ranked_beside_the_published_figures(repository):
     assert {row["files"] for row in rows.values()} == {2}
     assert list(rows)[-2:] == ["Strong, published", "Weak, published"]
     assert rows["Strong, published"]["vus_pr"] == 0.3
+    assert (
+        len({rows[f"Colonnade{less}"]["vus_pr"] for less in ("", ", no HTM", ", no recall")}) == 3
+    )
     for part in ("the HTM alone", "recall alone"):
         assert rows[part]["vus_pr"] > rows["z-score"]["vus_pr"] + 0.2
 

@@ -40,7 +40,7 @@ def test_new_streams_get_the_newest_and_older_requests_their_old_model():
     chosen = [{}, {"algorithm": 1}, {"shape": {"cells_per_column": 4}}]
     settings = [Detector(device="cpu", **each).settings for each in chosen]
     assert [(s.algorithm, s.model) for s in settings] == [
-        (2, "compact"),
+        (2, "small"),
         (1, "default"),
         (2, "default"),
     ]
@@ -122,7 +122,7 @@ def test_a_tiny_step_in_a_large_constant_is_quiet_and_a_halving_pages():
 def test_trouble_marked_as_expected_stays_quiet_and_worse_does_not():
     values = noise()
     values[[1000, 1400, 1900, 2300]] = 130, 131, 70, 190
-    pool = StreamPool(open_engine(PRESETS["compact"], "cpu", 1))
+    pool = StreamPool(open_engine(PRESETS["small"], "cpu", 1))
     pool.open(0, Settings())
     first = feed(pool, values[:1100])
     pool.expect(0, first.flags[1000] & 3, SPIKE, first.anomaly_score[1000], 130.0)
@@ -190,7 +190,7 @@ def test_a_copy_of_a_detector_carries_on_alone(clone):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_finite_state_is_safe_to_run_on(seed):
-    pool, rng = StreamPool(open_engine(PRESETS["compact"], "cpu", 1)), np.random.default_rng(seed)
+    pool, rng = StreamPool(open_engine(PRESETS["small"], "cpu", 1)), np.random.default_rng(seed)
     pool.open(0, Settings())
     for _ in range(20):
         snapshot = pool.export(0)

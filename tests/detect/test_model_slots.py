@@ -11,11 +11,11 @@ from colonnade.service.types.points import Points
 from colonnade.service.types.settings import Settings
 from support.models import DEVICES, assert_same, assert_same_state
 
-SETTINGS = Settings.parse({"model": "compact"})
+SETTINGS = Settings.parse({"model": "small"})
 
 
 def pool_of(device, budget=None, model_bytes=1):
-    return StreamPool(open_engine(PRESETS["compact"], device, 10), 10, budget, model_bytes)
+    return StreamPool(open_engine(PRESETS["small"], device, 10), 10, budget, model_bytes)
 
 
 def score(pool, slot, first):
@@ -61,7 +61,7 @@ def test_streams_opened_together_equal_those_opened_alone():
 
 
 def test_the_lowest_slots_go_first_and_a_refusal_changes_nothing():
-    slots = ModelSlots(open_engine(PRESETS["compact"], "cpu", 6), 4, 1, Budget(100))
+    slots = ModelSlots(open_engine(PRESETS["small"], "cpu", 6), 4, 1, Budget(100))
     assert slots.resize({0: 2, 1: 3}) == {0: [0, 1], 1: [2, 3, 4]}
     slots.release(0)
     with pytest.raises(NoRoom):

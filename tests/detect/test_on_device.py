@@ -61,7 +61,7 @@ def test_code_that_would_round_otherwise_is_refused():
 
 
 def test_only_batches_of_many_long_streams_go_to_the_device(monkeypatch):
-    engine = open_engine(PRESETS["compact"], "cpu", 1)
+    engine = open_engine(PRESETS["small"], "cpu", 1)
     many = batches.STREAMS_A_CORE * batches.core_count()
 
     def suits(lengths):

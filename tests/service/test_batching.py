@@ -75,7 +75,7 @@ def test_only_a_few_plain_points_for_an_idle_engine_are_scored_on_the_event_loop
 
     threads, score = [], StreamPool.score
     monkeypatch.setattr(StreamPool, "score", noting)
-    http.put("/v1/streams/old", json={"algorithm": 1, "model": "compact"}).raise_for_status()
+    http.put("/v1/streams/old", json={"algorithm": 1, "model": "small"}).raise_for_status()
     http.put("/v1/streams/large", json={"model": "default"}).raise_for_status()
     one = [{"value": 1}]
     assert is_on_loop("plain", one)

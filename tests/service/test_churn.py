@@ -88,9 +88,9 @@ def test_one_request_takes_more_idle_streams_than_there_are_slots(tmp_path):
 
 def test_presets_share_the_memory_and_idle_streams_give_it_up(tmp_path, skip):
     times, values = signal(60)
-    large, small = (model_bytes(PRESETS[name], "cpu") for name in ("default", "compact"))
+    large, small = (model_bytes(PRESETS[name], "cpu") for name in ("default", "small"))
     many = [f"s{number}" for number in range(large // small + 1)]
-    options = {"models": ("compact", "default"), "memory_bytes": large + 2 * small}
+    options = {"models": ("small", "default"), "memory_bytes": large + 2 * small}
     with serving(tmp_path, max_streams=None, **options) as http:
         http.put("/v1/streams/large", json={"model": "default"}).raise_for_status()
         first = post(http, "large", times[:30], values[:30])

@@ -63,7 +63,7 @@ def test_it_continues_as_if_it_had_always_had_the_newest_and_tells_nobody(tmp_pa
             before = history(http, "a"), http.get("/v1/incidents").json()["incidents"]
         done.result()
         assert (history(http, "a"), http.get("/v1/incidents").json()["incidents"]) == before
-        assert settings(http) == (2, "compact")
+        assert settings(http) == (2, "small")
         assert send(http, 700, 800) == expected[700:800]
     with serving(tmp_path, max_streams=1) as http:
         http.portal.call(http.app.state.core.streams.relearn, "a")  # In a pool that is full.

@@ -9,7 +9,7 @@ from colonnade.service.live.submission import Submission
 
 
 def opened(data, **options):
-    return open_core(Config(data, "cpu", **{"models": ("compact",), "max_streams": 16} | options))
+    return open_core(Config(data, "cpu", **{"models": ("small",), "max_streams": 16} | options))
 
 
 async def write(core, stream, times, values):

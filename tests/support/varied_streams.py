@@ -50,7 +50,7 @@ def outcome(engine, rows, streams):
 
 
 def outcome_on(device, rows, streams):
-    return outcome(open_engine(PRESETS["compact"], device, streams), rows, streams)
+    return outcome(open_engine(PRESETS["small"], device, streams), rows, streams)
 
 
 def assert_same_bits(actual, expected):

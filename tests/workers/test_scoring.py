@@ -18,7 +18,7 @@ from colonnade.service.workers.spec import GroupSpec
 from support.host_card import pretend_to_be_a_gpu
 from support.varied_streams import assert_same_bits, outcome, outcome_on
 
-COMPACT = {"compact": PRESETS["compact"]}
+SMALL = {"small": PRESETS["small"]}
 
 
 def through_a_worker(monkeypatch, device, rows, streams, answer):
@@ -29,10 +29,10 @@ def through_a_worker(monkeypatch, device, rows, streams, answer):
     kinds = []
     monkeypatch.setattr(Hub, "ask_directly", lambda hub, m: kinds.append(m.kind) or answer(hub, m))
     with closing(
-        Group(GroupSpec(presets=COMPACT, device=device, shards=1, max_streams=streams))
+        Group(GroupSpec(presets=SMALL, device=device, shards=1, max_streams=streams))
     ) as group:
         group.start()
-        engine = group.engines["compact"]
+        engine = group.engines["small"]
         assert engine.can_score == (device == "cuda")
         engine.can_score = True
         found = outcome(engine, rows, streams)
@@ -41,7 +41,7 @@ def through_a_worker(monkeypatch, device, rows, streams, answer):
 
 
 def test_the_command_carries_all_that_the_loop_needs(monkeypatch):
-    expected, engine = outcome_on("cpu", 900, 15), open_engine(PRESETS["compact"], "cpu", 15)
+    expected, engine = outcome_on("cpu", 900, 15), open_engine(PRESETS["small"], "cpu", 15)
     monkeypatch.setattr(Group, "queue_edit", lambda _, pool, slot, seed: engine.clear(slot, seed))
     pretend_to_be_a_gpu(monkeypatch)
     scoring.warm_up(engine)
@@ -76,7 +76,7 @@ def test_only_batches_of_many_long_streams_are_scored_in_a_worker():
 
 def test_the_largest_command_fits_in_shared_memory():
     """A larger one would go by ZeroMQ, and its results would not come back."""
-    streams = Streams(PRESETS["compact"], 1)
+    streams = Streams(PRESETS["small"], 1)
     program, scores = streams.device_program(np.zeros(0, np.int32)), batches.blank_scores((1,))
     stream = program.states.itemsize + program.options.itemsize + 4 + 8  # Its model and offset.
     point = 8 + 8 + sum(column.nbytes for column in vars(scores).values() if column is not None)

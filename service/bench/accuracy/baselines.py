@@ -7,7 +7,6 @@ from colonnade.kernels.engine import Activity, Batch
 from colonnade.kernels.jit import jit
 from colonnade.kernels.shape import ModelShape
 from colonnade.kernels.state import ModelState
-from colonnade.service.detect.htm.encoder import HOURS
 from colonnade.service.detect.recall.memory import BLOCK, LENGTH, SLOTS
 
 Z_WINDOW = 500
@@ -99,11 +98,11 @@ class NoModel:
 
 
 class CountTable(NoModel):
-    """Sees the model's own input, and counts each value bit by time of day, blind to order."""
+    """Sees the model's own input, and counts how often each bit has been on, blind to order."""
 
     def __init__(self, shape: ModelShape, capacity: int) -> None:
         super().__init__(shape, capacity)
-        self._counts = np.zeros((capacity, shape.input_bits - HOURS, HOURS), np.int32)
+        self._counts = np.zeros((capacity, shape.input_bits), np.int32)
 
     def clear(self, slot: int, seed: int) -> None:
         self._counts[slot] = 0
@@ -123,12 +122,10 @@ class CountTable(NoModel):
 def _count(
     counts: NDArray[np.int32], bits: NDArray[np.uint8], raw_score: NDArray[np.float64]
 ) -> None:
-    """The raw score is how rare the point's pairs of a value bit and a time bit have been."""
+    """The raw score is how rare the point's bits have been."""
     for row in range(len(bits)):
-        on, hours = np.flatnonzero(bits[row, :-HOURS]), np.flatnonzero(bits[row, -HOURS:])
-        rarity = 0.0
+        on, rarity = np.flatnonzero(bits[row]), 0.0
         for bit in on:
-            for hour in hours:
-                counts[bit, hour] += 1
-                rarity += 1.0 / counts[bit, hour] ** 2
-        raw_score[row] = rarity / max(len(on) * len(hours), 1)
+            counts[bit] += 1
+            rarity += 1.0 / counts[bit] ** 2
+        raw_score[row] = rarity / max(len(on), 1)

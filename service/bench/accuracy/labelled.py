@@ -23,6 +23,7 @@ from colonnade.service.bench.accuracy.measures import (
 )
 from colonnade.service.bench.accuracy.runner import Runner, field_names
 from colonnade.service.bench.modes import MODES
+from colonnade.service.detect import signals
 from colonnade.service.detect.learned.training import Recipe, fit
 from colonnade.service.types.points import Scores
 from colonnade.service.types.settings import THRESHOLDS
@@ -73,10 +74,17 @@ def published_scores(corpus: Sequence[Series], archive: Path) -> dict[str, float
 
 
 def ablated(runner: Runner) -> dict[str, Runner]:
+    htm, recall = 1 << signals.ORDER | signals.NOVELTY_BIT, 1 << signals.RECALL
     return {
-        f"{OURS}, no HTM": replace(runner, make_engine=baselines.NoModel),
-        f"{OURS}, count table": replace(runner, make_engine=baselines.CountTable),
+        f"{OURS}, no HTM": replace(runner, make_engine=baselines.NoModel, removed=htm),
+        f"{OURS}, no recall": replace(runner, removed=recall),
+        f"{OURS}, neither": replace(runner, make_engine=baselines.NoModel, removed=htm | recall),
     }
+
+
+def without_each_signal(runner: Runner) -> dict[str, Runner]:
+    names = enumerate(signals.NAMES)
+    return {f"{OURS}, no signal `{name}`": replace(runner, removed=1 << bit) for bit, name in names}
 
 
 def in_each_mode(runner: Runner) -> dict[str, Runner]:
@@ -106,6 +114,9 @@ class Contest:
         if self.data == "asd":
             runs = [[self._learned(series, seed) for series in self.corpus] for seed in self.seeds]
             yield self._from_runs(f"{OURS}, learned encoder", runs)
+
+    def signals(self) -> Iterator[Row]:
+        return self._variants(without_each_signal(self.runner))
 
     def modes(self) -> Iterator[Row]:
         return self._variants(in_each_mode(self.runner))

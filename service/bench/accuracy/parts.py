@@ -14,11 +14,16 @@ from colonnade.service.detect.recall.search import search
 from colonnade.service.detect.records import Record
 
 
+def encode_series(values: Floats, seed: int, inputs: NDArray[np.uint32]) -> None:
+    """A new stream's finite values, into rows of zeros."""
+    _encode(np.zeros(1, ENCODER), seed, plain_array(values), inputs)
+
+
 def htm_alone(values: Floats, engine: Engine, seed: int) -> Floats:
-    """The values are finite and have no times. It uses the engine's first slot."""
+    """It uses the engine's first slot."""
     rows = len(values)
     inputs, scores = np.zeros((rows, engine.shape.input_words), np.uint32), np.empty(rows)
-    _encode(np.zeros(1, ENCODER), seed, plain_array(values), inputs)
+    encode_series(values, seed, inputs)
     engine.clear(0, seed)
     batch = Batch(np.zeros(1, np.int32), np.array([0, rows]), inputs, np.ones(rows, np.bool_))
     _novelty(np.zeros(1, novelty.NOVELTY), engine.run(batch).raw_score, scores)

@@ -7,7 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade.service.bench.accuracy import baselines, parts
-from colonnade.service.bench.accuracy.labelled import OURS, ablated, in_each_mode
+from colonnade.service.bench.accuracy.labelled import (
+    OURS,
+    ablated,
+    in_each_mode,
+    without_each_signal,
+)
 from colonnade.service.bench.accuracy.measures import Floats, Tally, bootstrap
 from colonnade.service.bench.accuracy.runner import Runner
 from colonnade.service.bench.accuracy.tsb import TsbSeries
@@ -49,6 +54,10 @@ class Ranking:
             ]
         yield _row("the HTM alone", figures)
         yield self._rival("recall alone", (parts.recall_alone(s.values) for s in self.corpus))
+
+    def signals(self) -> Iterator[Ranked]:
+        for name, runner in without_each_signal(self.runner).items():
+            yield self._detector(name, runner)
 
     def modes(self) -> Iterator[Ranked]:
         for name, runner in in_each_mode(self.runner).items():

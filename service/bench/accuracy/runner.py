@@ -18,7 +18,7 @@ from colonnade.service.detect.pool import StreamPool
 from colonnade.service.types.points import Fields, Points, Scores
 from colonnade.service.types.settings import Sensitivity, Settings
 
-SEGMENTS_AT_ONCE = 1 << 22  # About 400 MB of models.
+SEGMENTS_AT_ONCE = 1 << 22  # At most 400 MB of models.
 
 
 def field_names(series: Series) -> list[str]:
@@ -30,6 +30,7 @@ class Runner:
     make_engine: Callable[[ModelShape, int], Engine]
     settings: Settings
     shape: ModelShape
+    removed: int = 0  # A bit for each signal that is left out.
 
     @classmethod
     def on(cls, device: str, settings: Settings | None = None) -> Self:
@@ -43,7 +44,9 @@ class Runner:
         room = max(SEGMENTS_AT_ONCE // (self.shape.columns * self.shape.segments_per_column), 1)
         fields = corpus[0].values[0].size
         streams = min(len(corpus), max(room // fields, 1))
-        pool = StreamPool(self.make_engine(self.shape, streams * fields), streams)
+        pool = StreamPool(
+            self.make_engine(self.shape, streams * fields), streams, removed=self.removed
+        )
         results = []
         try:
             for first in range(0, len(corpus), pool.capacity):

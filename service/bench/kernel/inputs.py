@@ -6,11 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.kernels.engine import Batch
-from colonnade.kernels.jit import jit
 from colonnade.kernels.shape import ModelShape
 from colonnade.service.bench.accuracy.corpora import read_nab
-from colonnade.service.detect.htm.encoder import ENCODER, encode_hour, encode_number
-from colonnade.service.detect.records import Record
+from colonnade.service.bench.accuracy.parts import encode_series
 from colonnade.service.types.points import Points
 
 STEPS = 4032
@@ -32,24 +30,12 @@ def nab_inputs(data_dir: Path, shape: ModelShape) -> NDArray[np.uint32]:
 
 
 def encode(points: Points, shape: ModelShape) -> NDArray[np.uint32]:
-    """Each value with its hour, as a detector at its defaults gives them to its model."""
-    streams = len(points.slots)
-    values, seconds = points.values.reshape(streams, -1), points.timestamps / 1e6
+    """What a detector at its defaults gives its model."""
+    values = points.values.reshape(len(points.slots), -1)
     inputs = np.zeros((*values.shape, shape.input_words), np.uint32)
-    _encode(np.zeros(streams, ENCODER), values, seconds.reshape(values.shape), inputs)
+    for own, bits in zip(values, inputs, strict=True):
+        encode_series(own, 0, bits)
     return inputs
-
-
-@jit
-def _encode(
-    encoders: Record,
-    values: NDArray[np.float64],
-    seconds: NDArray[np.float64],
-    inputs: NDArray[np.uint32],
-) -> None:
-    for stream, step in np.ndindex(values.shape):
-        encode_number(encoders[stream], 0, values[stream, step], True, inputs[stream, step])
-        encode_hour(seconds[stream, step], inputs[stream, step])
 
 
 def repeated_batch(inputs: NDArray[np.uint32], streams: int) -> Batch:
