@@ -263,7 +263,7 @@ class Settings(BaseModel):
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         kept = dict(self)
-        if changes.get("algorithm") == 1 != self.algorithm and self.model == "compact":
+        if changes.get("algorithm") == 1 != self.algorithm and self.model == "small":
             del kept["model"]
         return self.parse(kept | dict(changes))
 
