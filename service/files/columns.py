@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from colonnade.service.files import names
-from colonnade.service.files.cells import BLANK, Sheet, matches, tidy
-from colonnade.service.files.periods import Piece
+from colonnade.service.files.cells import BLANK, matches, tidy
+from colonnade.service.files.periods import Spelling
 from colonnade.service.files.read_options import ReadError, ReadOptions, quoted
 from colonnade.service.files.samples import NESTED, Sample, listed, named, take_samples
+from colonnade.service.files.sheet import Sheet
 from colonnade.service.files.stream_columns import find_streams
 from colonnade.service.files.time_columns import find_time, repeats_time
 
 
 @dataclass(frozen=True)
 class Roles:
-    pieces: list[Piece]  # Of the time: none, one, or several, such as a date and an hour.
+    spelling: Spelling
     values: list[Sample]
     streams: list[Sample]
     categories: set[int]
@@ -23,7 +24,7 @@ class Roles:
 
     @property
     def time(self) -> list[Sample]:
-        return [piece.sample for piece in self.pieces]
+        return list(self.spelling)
 
     def doubts(self) -> list[str]:
         """Tables side by side each have their own times."""
@@ -38,7 +39,7 @@ class Roles:
     def with_streams(self, keys: Sequence[Sample]) -> "Roles":
         values, unused = ([s for s in some if s not in keys] for some in (self.values, self.unused))
         streams = sorted([*self.streams, *keys], key=lambda s: s.index)
-        return Roles(self.pieces, values, streams, self.categories, unused)
+        return Roles(self.spelling, values, streams, self.categories, unused)
 
 
 def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
@@ -58,8 +59,8 @@ def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
         used = {sample.index for some in taken for sample in some}
         return [sample for sample in samples if sample.index not in used]
 
-    pieces = find_time(samples, free(values, streams, categories), options, sheet.has_header)
-    time = [piece.sample for piece in pieces]
+    spelling = find_time(samples, free(values, streams, categories), options, sheet.has_header)
+    time = list(spelling)
     if options.stream_columns is None and first:
         streams = find_streams(free(time, values, categories), time, sheet, first)
     values = values or _find_values(free(time, streams, categories), time, sheet.has_header)
@@ -70,7 +71,7 @@ def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
         raise ReadError(f"no column holds numbers; {listed(samples)}", "value_column", "NAME")
     categories += [s for s in values if s.name.startswith(NESTED) and s.kind == "text"]
     unused = [s for s in free(time, values, streams) if s.name or s.kind != "blank"]
-    return Roles(pieces, values, streams, {sample.index for sample in categories}, unused)
+    return Roles(spelling, values, streams, {sample.index for sample in categories}, unused)
 
 
 def _find_values(free: list[Sample], time: list[Sample], has_header: bool) -> list[Sample]:

@@ -11,27 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from colonnade.service.files.cells import (
-    Cells,
-    Column,
-    Integers,
-    Mask,
-    group,
-    integers,
-    is_text,
-    mask,
-    matches,
-    tidy,
-)
+from colonnade.service.files.cells import Cells, Integers, Mask, integers, mask, matches, tidy
 from colonnade.service.files.read_options import DateOrder, ReadError
+from colonnade.service.files.sheet import Column
 
 # How each month begins in English, German, French, Spanish, Italian, Portuguese and Dutch.
 _STARTS = (
     "jan jän ene gen, feb fév fev, mar mär mrz mrt maa, apr avr abr, may mai mag mei, jun juin giu,"
     "jul juil lug, aug aoû aou ago, sep set, oct okt ott out, nov, dec dez déc dic"
 )
-_MONTHS = {s: month for month, starts in enumerate(_STARTS.split(","), 1) for s in starts.split()}
-MONTH = rf"(?P<name>{'|'.join(_MONTHS)})[a-zçé]*\.?"
+MONTHS = {s: month for month, starts in enumerate(_STARTS.split(","), 1) for s in starts.split()}
+MONTH = rf"(?P<name>{'|'.join(MONTHS)})[a-zçé]*\.?"
 QUARTER = r"(?:quarter|quartal|qtr|trim(?:estre)?|[qtk])\.?"
 WEEK = r"(?:week|woche|sem(?:aine|ana)?|wk|[kc]?w)\.?"
 YEAR = r"(?:18|19|20)\d\d"
@@ -55,11 +45,12 @@ _CLOCK = (
 )
 _HOUR = r",? (?P<h>\d\d?) ?(?P<half>[ap])\.?m\.?"
 _UNTIL = r"(?: - \d[^a-z]+)?"  # An interval counts from its start.
+_LAST_DAY = r"(?: - |/| to )\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
 _ZONE = (
     r" ?(?P<zone>[a-z]{1,5})??(?:(?P<sign>[-+])(?P<zh>\d\d?):?(?P<zm>\d\d)?)?"
     r"(?: [a-z]{3,5}| ?[(\[][^)\]]*[)\]])??"
 )
-_TIME = rf"(?:(?:t|,? +|,? at | @ | - |[_:]){_CLOCK}{_ZONE}{_UNTIL})?"
+_TIME = rf"(?:(?:t|,? +|,? at | @ | - |[_:]){_CLOCK}{_ZONE}{_UNTIL}|{_LAST_DAY})?"
 _PACKED_DATE = r"(?P<y>(?:19|20)\d\d)(?P<m>0[1-9]|1[0-2])(?P<d>[0-2]\d|3[01])"
 _PACKED_CLOCK = rf"(?P<h>[01]\d|2[0-3]):?(?:(?P<min>[0-5]\d):?(?:(?P<s>[0-5]\d){_FRACTION})?)?"
 _SHORT_MONTH = rf"{MONTH}(?:-| ?')(?P<y>\d\d)"  # How Excel writes a month.
@@ -107,7 +98,7 @@ class Parts:
     def text(self, name: str) -> Cells:
         if self.found.type.get_field_index(name) < 0:
             return pa.repeat("", len(self.rows))
-        return pc.utf8_lower(group(self.found, name))
+        return pc.utf8_lower(self.found.field(name))
 
     def has(self, name: str) -> Mask:
         return mask(pc.not_equal(self.text(name), ""))
@@ -119,8 +110,8 @@ class Parts:
         """Days since the epoch, and which of the dates exist."""
         year, month, day = self.number("y"), self.number("m", "1"), self.number("d", "1")
         if self.has("name").any():
-            index = pc.index_in(self.text("name"), pa.array(_MONTHS.keys())).fill_null(-1)
-            month = np.array([*_MONTHS.values(), 0])[integers(index)]
+            index = pc.index_in(self.text("name"), pa.array(MONTHS.keys())).fill_null(-1)
+            month = np.array([*MONTHS.values(), 0])[integers(index)]
         elif self.has("q").any() or self.has("half_year").any():
             month = 3 * self.number("q", "1") + 6 * self.number("half_year", "1") - 8
         elif self.has("a").any():
@@ -172,27 +163,18 @@ def take_apart(text: Cells, forms: Iterable[str] = _FORMS) -> list[Parts]:
     return parts
 
 
-def are_packed(text: Cells) -> bool:
-    """Whether a column of digits holds 20240131 or 202401311200 rather than epoch times."""
-    # A few epoch seconds can pass for yyyymmddhh by chance.
-    few = len(text) <= 20 and matches(text, r"^\d{10}(?:\.|$)").any()
-    return bool(matches(text, DATE.pattern).all()) and not few
-
-
-def lacks_year(text: Cells) -> bool:
+def lacks_year(text: list[str]) -> bool:
     """Mar-02 and then Mar-03 are days, though they look like Excel's months."""
-    first = text.unique()[:3]
-    months = {cell[:3] for cell in first.to_pylist()}
-    return bool(matches(first, f"(?i)^{_SHORT_MONTH}$").all()) and len(months) < len(first)
+    first = list(dict.fromkeys(text))[:3]
+    are_short = all(re.fullmatch(_SHORT_MONTH, cell, re.IGNORECASE) for cell in first)
+    return are_short and len({cell[:3] for cell in first}) < len(first)
 
 
-def find_date_order(columns: Iterable[Column]) -> tuple[DateOrder, list[str]]:
+def find_date_order(columns: Iterable[Column], notes: list[str]) -> DateOrder:
     """The order of dates such as 01/02/2024, and a note if there are any."""
     days: dict[DateOrder, set[int]] = {order: set() for order in get_args(DateOrder)}
     example, mark, clocks = "", "", set[int]()
-    for column in columns:
-        if not is_text(column.cells):
-            continue
+    for column in (each for each in columns if each.cells.type == pa.string()):
         for parts in take_apart(tidy(column.cells), _FORMS[1:2]):
             if not example:
                 example, mark = column.place(parts.rows[0]), parts.text("mark")[0].as_py()
@@ -208,9 +190,10 @@ def find_date_order(columns: Iterable[Column]) -> tuple[DateOrder, list[str]]:
         if len(days) == 1:
             break
     if not example:
-        return "day-first", []
+        return "day-first"
     order = _most_regular(days, within_day=len(clocks) > 1) or _customary(days, mark, example)
-    return order, [f"dates are read {order}; --date-order changes that"]
+    notes.append(f"dates are read {order}; --date-order changes that")
+    return order
 
 
 def _most_regular(days: dict[DateOrder, set[int]], within_day: bool) -> DateOrder | None:

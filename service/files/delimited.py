@@ -11,16 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from colonnade.service.files.cells import (
-    BLOCK_CELLS,
-    BLOCK_CHARACTERS,
-    RARE,
-    TOTAL,
-    Block,
-    Cells,
-    Sheet,
-    mask,
-)
+from colonnade.service.files.cells import TOTAL, Cells, mask
 from colonnade.service.files.header import (
     AS_TEXT,
     BARE,
@@ -31,6 +22,7 @@ from colonnade.service.files.header import (
     split_rows,
 )
 from colonnade.service.files.read_options import ReadError, ReadOptions, quoted
+from colonnade.service.files.sheet import BLOCK_CELLS, BLOCK_CHARACTERS, RARE, Block, Sheet
 from colonnade.service.files.source import Source
 
 _PADDING = " \t\0\xa0\ufeff"
@@ -82,7 +74,7 @@ def _is_comment(cells: list[str], width: int) -> bool:
     return len(cells) < width or (_is_prose(cells) and "text" in map(kind_of, cells[1:]))
 
 
-class DelimitedSheet(Sheet):
+class Delimited:
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self._source, self.noun = source, "row" if source.sheets else "line"
         with source.text() as text:
@@ -93,9 +85,12 @@ class DelimitedSheet(Sheet):
             options = replace(options, separator=",")
         self._header = find_header(self._plain(opening), options)
         self.separator = self._header.separator
-        self.has_header = self._header.names is not None
         self.names = self._header.names or [""] * self._header.width
         self.skipped = dict(self._header.skipped)
+        has_header = self._header.names is not None
+        self.sheet = Sheet(
+            self.names, self.blocks, self.noun, self.skipped, has_header, self.separator
+        )
 
     def blocks(self) -> Iterator[Block]:
         line = self._header.first_line

@@ -10,14 +10,16 @@ from itertools import pairwise
 from typing import Literal
 
 from colonnade.service.files import names
-from colonnade.service.files.cells import BLANK, check_width
+from colonnade.service.files.cells import BLANK
 from colonnade.service.files.dates import CLOCK, DATE, YEAR
 from colonnade.service.files.numbers import NUMBER
 from colonnade.service.files.read_options import ReadError, ReadOptions, quoted
+from colonnade.service.files.sheet import check_width
 
 Kind = Literal["blank", "number", "date", "clock", "text"]
 Row = tuple[int, list[str]]  # The line on which it starts, and its cells.
 
+FEWEST_DATED_COLUMNS = 8  # Of a table that has its dates across the top.
 SPACES = " "
 ONE_COLUMN = "\x1f"  # A separator that no text holds.
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES, "none": ONE_COLUMN}
@@ -253,7 +255,7 @@ def _is_numbering(cells: list[str], row: int) -> bool:
 def _are_years(cells: list[str]) -> bool:
     """A header of years, after the heading of the rows' names or periods."""
     years = [int(cell) for cell in cells if re.fullmatch(YEAR, cell)]
-    enough = len(years) >= 8 or (len(years) > 1 and names.is_period(cells[0]))
+    enough = len(years) >= (2 if names.is_part(cells[0]) else FEWEST_DATED_COLUMNS)
     return enough and {b - a for a, b in pairwise(years)} in ({1}, {-1})
 
 

@@ -46,7 +46,7 @@ _STREAM = (
 is_time = _like(
     r"(.* )?(time ?stamp|date ?time|date|time|epoch|zeit(stempel|punkt)?|datum|fecha)"
     r"( (utc|gmt|local|s|ms|us|ns|sec|seconds|millis|unix|epoch|iso))*"
-    r"|ts|ds|t|dt|unix ?time|.+ at|uhrzeit|heure|hora|horodatage"
+    r"|(.* )?ts|ds|t|dt|unix ?time|.+ at|uhrzeit|heure|hora|horodatage"
 )
 # Unlike `time`, which may be a duration.
 is_surely_time = _like(r"time ?stamp|date ?time|date|ts|ds|epoch")
@@ -74,31 +74,28 @@ may_be_stream = _like(
 )
 
 
-is_title = _like(
-    rf"{_STREAM}|(.* )?labels?|scope|target|legend|title|alias|key|facet"
-)  # Of a series.
+# Of a member that names the series beside it.
+is_title = _like(rf"{_STREAM}|(.* )?labels?|scope|target|legend|title|alias|key|facet")
+is_points = _like(r"(data ?)?points|(value|time|timestamp)s?|data")
 is_start = _like(r"(point )?(start|from|begin)( ?(time|date|timestamp|ts|ms))?")
-is_end = _like(r"(end|to|until|stop)( ?(time|date|timestamp|ts|ms))?")
-is_step = _like(
-    r"(point |time )?(step|interval|resolution|granularity|period)( (s|ms|sec|seconds))?"
-)
-is_period = _like(
-    rf"(?:{_BEFORE}(?:{'|'.join(list(_CALENDAR.values())[:5])}|{_ANY_PERIOD}|ym) ?){{1,3}}{_AFTER}"
-)
+is_end = _like(r"(.* )?(end|stop)( ?(time.*|date|ts|ms))?|to|until")
+is_step = _like(r"(point |time )?(step|interval|resolution|granularity|period)( m?s| sec(onds)?)?")
+_DATE_WORDS = "|".join([*list(_CALENDAR.values())[:5], _ANY_PERIOD, "ym"])
+is_period = _like(rf"(?:{_BEFORE}(?:{_DATE_WORDS}) ?){{1,3}}{_AFTER}")
+is_part = _like(f"{_BEFORE}(?:{'|'.join(list(_CALENDAR.values())[:4])}){_AFTER}")
 _PARTS = {part: _like(f"{_BEFORE}(?:{words}){_AFTER}") for part, words in _CALENDAR.items()}
 
 
 def calendar_parts(name: str) -> list[str]:
     """What the heading may stand for. A column called Date may hold only years, or only days."""
-    if re.fullmatch(_BEFORE + f"(?:{_ANY_PERIOD})", plain(name)):
+    if re.fullmatch(f"{_BEFORE}(?:{_ANY_PERIOD})", plain(name)):
         return ["year", "day"] if "dat" in plain(name) else ["year"]
     return [part for part, fits in _PARTS.items() if fits(name)]
 
 
-def periods_in(name: str) -> list[str]:
-    """Which period a heading such as `YearWeek` or `yyyymm` pairs with the year."""
-    last = (p for p in ("week", "quarter", "month") if re.search(_CALENDAR[p], plain(name)))
-    return list(last) if is_period(name) else []
+def mentions(name: str, part: str) -> bool:
+    """As `YearWeek` does the week."""
+    return is_period(name) and bool(re.search(_CALENDAR[part], plain(name)))
 
 
 def is_known(name: str) -> bool:

@@ -1,7 +1,6 @@
 """Numbers as people write them: either decimal mark, thousands marks, signs and units."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -10,20 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from colonnade.service.files.cells import (
-    BLANK,
-    Cells,
-    Column,
-    Mask,
-    encoded,
-    floats,
-    group,
-    is_text,
-    mask,
-    matches,
-    tidy,
-)
+from colonnade.service.files.cells import BLANK, Cells, encoded, floats, mask, matches, tidy
 from colonnade.service.files.read_options import DecimalMark, ReadError, quoted
+from colonnade.service.files.sheet import Column, Sheet
 from colonnade.service.files.units import PLAIN, measure, ratio
 
 TRUE, FALSE = r"(?i:^(?:true|yes|on)$)", r"(?i:^(?:false|no|off)$)"
@@ -48,70 +36,42 @@ _GRAMMARS: dict[DecimalMark, str] = {"point": _grammar(".", ","), "comma": _gram
 _OTHER: dict[DecimalMark, DecimalMark] = {"point": "comma", "comma": "point"}
 
 
-def find_decimal(
-    columns: Iterable[Column], separator: str, times: list[Cells]
-) -> tuple[DecimalMark, list[str]]:
-    """The decimal mark and, if no cell proves it, a note. Reads no further than it must."""
-    seen: dict[str, _Undecided] = defaultdict(_Undecided)
+def find_decimal(columns: Iterable[Column], sheet: Sheet, dotted_dates: bool) -> DecimalMark:
+    """Reads no further than the first cell that can be read only one way."""
+    doubts: dict[str, tuple[int, str, DecimalMark]] = {}
     for column in columns:
-        if not is_text(column.cells):
-            continue
-        digits = column.cells
-        if any(mask(pc.match_substring(digits, mark)).any() for mark in ".,"):
-            digits = _digits(digits)
+        is_text = column.cells.type == pa.string()
+        if is_text and any(mask(pc.match_substring(column.cells, m)).any() for m in ".,"):
+            digits = pc.struct_field(pc.extract_regex(tidy(column.cells), _PARTS), "digits")
             point, comma = (matches(digits, grammar) for grammar in _GRAMMARS.values())
             if (point != comma).any():
-                return ("point" if point.sum() >= comma.sum() else "comma"), []
-            seen[column.name].add_marked(column, digits, point & matches(digits, "[.,]"))
-        seen[column.name].add_whole(digits)
-    if not (doubtful := [each for each in seen.values() if each.example]):
-        return "point", []
-    first = max(doubtful, key=lambda each: each.shows_thousands)
-    mark, example = first.mark, first.example
-    # Those who write 31.01.2026 also write 1.074 for a thousand and more.
-    is_dotted = any(
-        matches(text[:1], r"^\d\d?\.(\d\d?\.)?\d{4}|^\d\d\.\d\d\.").any() for text in times
-    )
-    if first.shows_thousands or (mark == "comma" and separator == "," and not is_dotted):
-        return _OTHER[mark], [f"{example} is read as thousands; --decimal {mark} changes that"]
-    is_usual = not is_dotted if mark == "point" else separator == ";" or is_dotted
-    if not is_usual or any(each.may_be_thousands for each in doubtful):
-        raise ReadError(f"{example} could be a fraction or thousands", "decimal", "point", "comma")
-    note = f"{example} is read as a fraction; --decimal {_OTHER[mark]} changes that"
-    return mark, [] if mark == "point" and separator in ("", ",") else [note]
+                return "point" if point.sum() >= comma.sum() else "comma"
+            if column.name not in doubts and (either := point & matches(digits, "[.,]")).any():
+                row = int(either.argmax())
+                mark: DecimalMark = "comma" if "," in digits[row].as_py() else "point"
+                doubts[column.name] = _signs_of_thousands(digits, either), column.place(row), mark
+    if not doubts:
+        return "point"
+    signs, doubt, mark = max(doubts.values(), key=lambda each: each[0])
+    if signs == 2 or (mark == "comma" and sheet.separator == "," and not dotted_dates):
+        sheet.notes.append(f"{doubt} is read as thousands; --decimal {mark} changes that")
+        return _OTHER[mark]
+    # Those who write 31.01.2026 mostly write 1,074 for a fraction, and 1.074 for thousands.
+    if signs or (dotted_dates if mark == "point" else sheet.separator != ";" and not dotted_dates):
+        raise ReadError(f"{doubt} could be a fraction or thousands", "decimal", "point", "comma")
+    if mark == "comma" or sheet.separator not in ("", ","):
+        sheet.notes.append(f"{doubt} is read as a fraction; --decimal {_OTHER[mark]} changes that")
+    return mark
 
 
-class _Undecided:
-    """A column in which every mark has three digits after it, as in 1.074."""
-
-    def __init__(self) -> None:
-        self.example, self._whole, self._marked = "", set[float](), list[float]()
-        self.mark: DecimalMark = "point"
-
-    def add_marked(self, column: Column, digits: Cells, marked: Mask) -> None:
-        if marked.any() and not self.example:
-            row = int(marked.argmax())
-            self.example = column.place(row)
-            self.mark = "comma" if "," in digits[row].as_py() else "point"
-            self._marked = floats(
-                pc.replace_substring_regex(digits.filter(marked)[:1000], r"\D", "")
-            ).tolist()
-
-    def add_whole(self, digits: Cells) -> None:
-        if len(self._whole) < 100:
-            whole = digits.filter(matches(digits, r"^[1-9]\d{0,3}$"))
-            self._whole.update(floats(whole.unique()[:100]).tolist())
-
-    @property
-    def may_be_thousands(self) -> bool:
-        """Whether whole numbers, such as 980, lie far above the fractions that these would be."""
-        return max(self._whole - {999, 9999}, default=0) > 10 * np.median(self._marked) / 1000
-
-    @property
-    def shows_thousands(self) -> bool:
-        """Whatever wrote 1.230 as a fraction would have written 980 as 980.000."""
-        is_padded = len(self._marked) > 50 or any(number % 10 == 0 for number in self._marked)
-        return is_padded and len(self._whole) > 1 and self.may_be_thousands
+def _signs_of_thousands(digits: Cells, either: NDArray[np.bool_]) -> int:
+    """0 to 2, for a column in which every mark has three digits after it."""
+    thousands = floats(pc.replace_substring_regex(digits.filter(either), r"\D", ""))
+    whole = set(floats(digits.filter(matches(digits, r"^[1-9]\d{0,3}$")))) - {999, 9999}
+    if max(whole, default=0) <= 10 * np.median(thousands) / 1000:
+        return 0  # Unlike 980 beside 1.074, they would fit among the fractions.
+    # Whatever wrote 1.230 as a fraction would have written 980 as 980.000.
+    return 1 + (len(whole) > 1 and (len(thousands) > 50 or bool((thousands % 10 == 0).any())))
 
 
 def are_plain(cells: Cells) -> bool:
@@ -120,10 +80,6 @@ def are_plain(cells: Cells) -> bool:
         floats(cells[:1])  # Arrow is slow to refuse a whole column.
         return floats(cells) is not None
     return False
-
-
-def _digits(cells: Cells) -> Cells:
-    return pc.struct_field(pc.extract_regex(tidy(cells), _PARTS), "digits")
 
 
 class NumberReader:
@@ -136,7 +92,8 @@ class NumberReader:
         self.note = ""  # Says so once cells have been converted, or given a unit.
 
     def read(self, column: Column) -> NDArray[np.float64]:
-        if (not is_text(column.cells) or self._decimal == "point") and are_plain(column.cells):
+        is_typed = column.cells.type != pa.string()
+        if (is_typed or self._decimal == "point") and are_plain(column.cells):
             self._bare = True
             return floats(column.cells)
         text = tidy(column.cells)
@@ -145,7 +102,7 @@ class NumberReader:
             text = pc.if_else(matches(text, TRUE), "1", pc.if_else(matches(text, FALSE), "0", text))
         text = pc.if_else(matches(text, ZERO), "0", text)
         found = pc.extract_regex(text, _PARTS)
-        part = {field.name: group(found, field.name) for field in found.type}
+        part = {f.name: pc.struct_field(found, f.name).fill_null("") for f in found.type}
         opened, closed = (mask(pc.not_equal(part[name], "")) for name in ("open", "close"))
         malformed = mask(found.is_null()) | (opened != closed)
         column.refuse_cell(present & malformed, "is not a number")

@@ -1,56 +1,27 @@
 """Times given as a year and its parts, in one column or several, respelt as ordinary dates."""
 
 import re
-from dataclasses import dataclass
-
-import numpy as np
-import pyarrow.compute as pc
+from collections.abc import Callable
+from itertools import pairwise
 
 from colonnade.service.files import names
-from colonnade.service.files.cells import BLANK, Cells, Integers, integers, matches, tidy, ungrouped
-from colonnade.service.files.dates import LETTERED, QUARTER, WEEK, YEAR
+from colonnade.service.files.dates import LETTERED, MONTH, MONTHS, QUARTER, WEEK, YEAR
 from colonnade.service.files.read_options import ReadError, quoted
-from colonnade.service.files.samples import Sample
+from colonnade.service.files.samples import Sample, ungrouped
+
+# The columns of the time, each with what turns a cell into its share of the time's text.
+Spelling = dict[Sample, Callable[[str], str]]
 
 _RANGES = {"year": (1000, 2999), "quarter": (1, 4), "month": (1, 12), "week": (0, 53)}
 _RANGES |= {"day": (1, 366), "hour": (0, 24), "minute": (0, 59), "second": (0, 60)}
-_LETTERS = rf"(?i)^(?:{QUARTER}|{WEEK}|fy|m) ?(\d)"
+_CYCLES = {4: "quarter", 12: "month", 31: "day", 52: "week", 53: "week"}
+_LETTERS = re.compile(rf"(?i)^(?:{QUARTER}|{WEEK}|fy|m) ?(?=\d)")
+_PAIRS = (rf"(?P<y>{YEAR})[-/. _]?(?P<n>\d\d?)", rf"(?P<n>\d\d?)[-/. _]?(?P<y>{YEAR})")
+_SHORT = rf"(?i)(?P<n>\d\d?|{MONTH})[-/. ](?P<y>\d\d)"
+_LEADS = {"week": "-W", "month": "-", "quarter": "-Q"}
 # What a year may be divided by, the finest first, and the text that leads each part.
-_DIVISIONS = (
-    {"month": "-", "day": "-"},
-    {"week": "-W", "day": "-"},
-    {"day": "-D"},
-    {"week": "-W"},
-    {"month": "-"},
-    {"quarter": "-Q"},
-    {},
-)
-_LEADS = {"month": "-", "week": "-W", "quarter": "-Q"}
-_CLOCK = {"hour": " ", "minute": ":", "second": ":"}
-_PAIRS = (rf"^(?P<y>{YEAR})[-/. _]?(?P<n>\d\d?)$", rf"^(?P<n>\d\d?)[-/. _]?(?P<y>{YEAR})$")
-
-
-@dataclass(frozen=True)
-class Piece:
-    """One column's share in the text of a time."""
-
-    sample: Sample
-    lead: str = ""
-    tail: str = ""
-    pair: str = ""  # The pattern of cells that hold a year and a period, with `lead` between.
-
-    def spell(self, cells: Cells) -> Cells:
-        """Null where the cell is blank."""
-        text = ungrouped(tidy(cells))
-        text = pc.if_else(matches(text, BLANK), None, text)
-        if self.pair:
-            if matches(self.sample.text, r"^\d{4}\.0\d$").any():  # 2026.10 was saved as 2026.1.
-                text = pc.replace_substring_regex(text, r"^\d{4}\.\d$", r"\00")
-            order = r"\1{}\2" if self.pair == _PAIRS[0] else r"\2{}\1"
-            return pc.replace_substring_regex(text, self.pair, order.format(self.lead))
-        if self.sample.kind not in ("date", "clock"):
-            text = pc.utf8_lpad(pc.replace_substring_regex(text, _LETTERS, r"\1"), 2, "0")
-        return pc.binary_join_element_wise(self.lead, text, self.tail, "")
+_DIVISIONS = [{"month": "-", "day": "-"}, {"week": "-W", "day": "-"}, {"day": "-D"}]
+_DIVISIONS += [{part: lead} for part, lead in _LEADS.items()]
 
 
 def find_parts(samples: list[Sample]) -> dict[str, Sample]:
@@ -58,91 +29,92 @@ def find_parts(samples: list[Sample]) -> dict[str, Sample]:
     parts: dict[str, Sample] = {}
     for sample in samples:
         named = (p for p in names.calendar_parts(sample.name) if p not in parts)
-        if part := next((p for p in named if _holds(sample, p)), None):
+        if part := next((p for p in named if holds(sample, p)), None):
             parts[part] = sample
-    others = [s for s in samples[:8] if s not in parts.values() and not names.is_stream(s.name)]
-    is_foreign = "year" not in parts
-    for sample in others:
+    has_year = "year" in parts
+    for sample in [s for s in samples[:8] if not (s in parts.values() or names.is_stream(s.name))]:
         # Beside a column called Year, the numbers 1 to 4 may as well be four stores.
-        part = _shown_by_cells(sample)
-        if part and (is_foreign or sample.kind == "text" or names.is_period(sample.name)):
+        is_doubtful = has_year and sample.kind != "text" and not names.is_period(sample.name)
+        if not is_doubtful and (part := _shown_by_cells(sample)):
             parts.setdefault(part, sample)
+    if "month" in parts and "week" in parts and 4 <= max(_numbers(parts["week"])) <= 6:
+        del parts["week"]  # It counts within the month.
     return parts
 
 
-def date_of(parts: dict[str, Sample]) -> list[Piece]:
-    """Empty without a year."""
-    if not (year := parts.get("year")):
-        return []
-    if "month" in parts and "week" in parts and 4 <= _numbers(parts["week"]).max() <= 6:
-        parts = {part: s for part, s in parts.items() if part != "week"}  # It counts in the month.
+def date_of(parts: dict[str, Sample]) -> Spelling:
+    year = parts["year"]
     if "month" in parts and re.search("fiscal|financial|fy", names.plain(year.name)):
         problem = f"the months of {quoted(year.name)} cannot be dated. Give calendar years"
         raise ReadError(f"{problem}, or go by row order", "time_column", "none")
-    leads = next(leads for leads in _DIVISIONS if leads.keys() <= parts.keys())
-    first = Piece(year, tail="" if leads else "-01")
-    return [first, *(Piece(parts[part], lead) for part, lead in leads.items())]
+    leads = next((leads for leads in _DIVISIONS if leads.keys() <= parts.keys()), {})
+    return {year: piece("", "" if leads else "-01")} | {parts[p]: piece(leads[p]) for p in leads}
 
 
-def clock_of(parts: dict[str, Sample]) -> list[Piece]:
+def clock_of(parts: dict[str, Sample]) -> Spelling:
     if "hour" not in parts or "minute" not in parts:
-        return [Piece(parts["hour"], " ", ":00")] if "hour" in parts else []
-    return [Piece(parts[part], lead) for part, lead in _CLOCK.items() if part in parts]
+        return {parts["hour"]: piece(" ", ":00")} if "hour" in parts else {}
+    leads = {"hour": " ", "minute": ":", "second": ":"}
+    return {parts[part]: piece(lead) for part, lead in leads.items() if part in parts}
 
 
-def pair_in(sample: Sample) -> Piece | None:
+def piece(lead: str, tail: str = "") -> Callable[[str], str]:
+    return lambda cell: lead + ungrouped(_LETTERS.sub("", cell)).zfill(2) + tail
+
+
+def pair_in(sample: Sample) -> Spelling:
     """A year and a month, week or quarter in one cell, such as 202601, 01.2026 or 2026-53."""
-    pair = max(_PAIRS, key=lambda pair: matches(sample.filled, pair).sum())
-    if matches(sample.filled, pair).sum() <= 0.8 * len(sample.filled):
-        return None
-    text = Piece(sample, "-", pair=pair).spell(sample.opening.unique())
-    found = pc.extract_regex(text, _PAIRS[0]).drop_null()
-    years, numbers = np.unique([integers(part) for part in found.flatten()], axis=1)
-    last, turns = numbers.max(initial=0), np.diff(years) > 0
-    is_iso = matches(sample.text, r"^\d{4}-\d\d$").any()
-    part = "month" if last <= 12 and numbers.all() else "week" if last in (52, 53) else ""
-    part = "quarter" if last == 4 and turns.any() and not is_iso else part
-    part = next((p for p in names.periods_in(sample.name) if last <= _RANGES[p][1]), part)
+    pair = re.compile(max([*_PAIRS, *[_SHORT] * names.is_part(sample.name)], key=sample.share))
+    if sample.share(pair.pattern) <= 0.8:
+        return {}
+    # Beside 2026.09, 2026.1 is what a spreadsheet has left of 2026.10.
+    width = 7 if sample.share(r"\d{4}\.0\d") else 0
+
+    def split(cell: str) -> tuple[int, int] | None:
+        if not (found := pair.fullmatch(ungrouped(cell).ljust(width, "0"))):
+            return None
+        year, number = int(found["y"]), found["n"]
+        year += 2000 if year < 69 else 1900 if year < 100 else 0
+        return year, int(number) if number.isdecimal() else MONTHS.get(found["name"].lower(), 0)
+
+    periods = sorted(filter(None, (split(str(cell)) for cell in sample.opening.unique())))
+    numbers, turns = [n for _, n in periods] or [0], len({year for year, _ in periods}) > 1
+    last = max(numbers)
+    part = "month" if last <= 12 and all(numbers) else "week" if last in (52, 53) else ""
+    part = "quarter" if last == 4 and turns and not sample.share(r"\d{4}-\d\d") else part
+    said = (p for p in _LEADS if names.mentions(sample.name, p) and last <= _RANGES[p][1])
+    part = next(said, part)
     # Under a heading that says nothing they must count up, and start again with each year.
-    counting = turns.any() and np.where(turns, numbers[1:] <= 1, np.diff(numbers) == 1).all()
-    is_period = counting or sample.kind == "date" or names.is_period(sample.name)
-    return Piece(sample, _LEADS[part], pair=pair) if part and is_period else None
+    counts_up = turns and last >= 4 and all(b in (0, 1, a + 1) for a, b in pairwise(numbers))
+    is_headed = pair.pattern != _SHORT and (sample.kind == "date" or names.is_period(sample.name))
+    if not (part and (counts_up or is_headed)):
+        return {}
+    return {sample: lambda cell: f"{p[0]}{_LEADS[part]}{p[1]}" if (p := split(cell)) else cell}
 
 
-def is_calendar(sample: Sample) -> bool:
-    """A short heading, or `min`, may as well name a measurement."""
-    parts = names.calendar_parts(sample.name) if len(sample.name) > 2 else []
-    named = any(_holds(sample, part) for part in parts if part not in ("minute", "second"))
-    return named or bool(pair_in(sample))
-
-
-def _numbers(sample: Sample) -> Integers:
-    text = pc.replace_substring_regex(sample.filled, _LETTERS, r"\1")
-    return integers(text.filter(matches(text, r"^\d{1,4}$")))
-
-
-def _holds(sample: Sample, part: str) -> bool:
-    if part == "minute" and len(sample.name) < 4:  # Or it is a minimum, or millimetres of rain.
-        steps = np.diff(found := np.unique(_numbers(sample)), append=found[:1] + 60)
-        return len(set(steps)) == 1 and len(found) > 1
+def holds(sample: Sample, part: str) -> bool:
+    (low, high), numbers = _RANGES[part], _numbers(sample)
+    if part == "minute" and len(sample.name) < 4:  # Or `min` is a minimum, and `mm` is rain.
+        grid = sorted(set(numbers))
+        return len(grid) > 1 and grid == list(range(grid[0], 60, grid[1] - grid[0]))
     if part == "month" and sample.kind == "text" and len(sample.name) > 2:
         return True  # Names that are not understood must be reported, not passed over.
-    (low, high), numbers = _RANGES[part], _numbers(sample)
-    # Not all: a row of totals may have summed them.
-    return bool(((numbers >= low) & (numbers <= high)).sum() > 0.8 * len(sample.filled))
+    # Not all of them: a row of totals may hold their sum.
+    return sum(low <= number <= high for number in numbers) > 0.8 * len(sample.cleaned)
+
+
+def _numbers(sample: Sample) -> list[int]:
+    bare = (_LETTERS.sub("", cell) for cell in sample.cleaned)
+    return [int(cell) for cell in bare if cell.isdecimal() and len(cell) <= 4]
 
 
 def _shown_by_cells(sample: Sample) -> str | None:
-    if sample.kind == "text":
-        cells = sample.filled.unique()
-        lettered = (
-            p for p, form in LETTERED.items() if matches(cells, f"(?i)^(?:{form})$").mean() > 0.8
-        )
-        return next(lettered, None) if len(cells) > 3 else None
+    if sample.kind == "text" and len(set(sample.cleaned)) > 3:
+        return next((p for p, form in LETTERED.items() if sample.share(f"(?i){form}") > 0.8), None)
     numbers = _numbers(sample)
-    if len(numbers) < max(10, len(sample.filled)) or set(np.diff(np.unique(numbers))) != {1}:
+    if len(numbers) < max(10, len(sample.cleaned)):
         return None
-    if numbers.min() >= 1850 and numbers.max() <= 2100:
-        return "year" if len(set(np.diff(numbers)) - {0}) == 1 else None
-    cycles = {4: "quarter", 12: "month", 31: "day", 52: "week", 53: "week"}
-    return cycles.get(numbers.max()) if numbers.min() == 1 else None
+    low, high = min(numbers), max(numbers)
+    if low >= 1850 and high <= 2100:
+        return "year" if {b - a for a, b in pairwise(numbers)} - {0} in ({1}, {-1}) else None
+    return _CYCLES.get(high) if set(numbers) == set(range(1, high + 1)) else None

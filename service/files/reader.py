@@ -10,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from colonnade.service.files.cells import Block, Cells, Integers, as_text, encoded
+from colonnade.service.files.cells import Cells, Integers, as_text, encoded
 from colonnade.service.files.columns import find_roles
+from colonnade.service.files.layouts import open_sheet
 from colonnade.service.files.names import is_declared, is_value
 from colonnade.service.files.numbers import NumberReader, find_decimal
-from colonnade.service.files.read_options import ReadOptions, counted, quoted
+from colonnade.service.files.read_options import DecimalMark, ReadOptions, counted, quoted
 from colonnade.service.files.samples import NESTED, Sample
-from colonnade.service.files.sheets import open_sheet
-from colonnade.service.files.source import WINDOWS, Source
+from colonnade.service.files.sheet import Block
+from colonnade.service.files.source import Source
 from colonnade.service.files.strays import Strays, without_totals
 from colonnade.service.files.stream_columns import could_interleave, interleaves
 from colonnade.service.files.times import TimeReader, no_such_zone
@@ -44,17 +45,15 @@ class PointReader:
     def __init__(self, source: Source, options: ReadOptions, limit: int | None = None) -> None:
         if options.time_zone != "UTC" and options.time_zone not in zone_names():
             raise no_such_zone(options.time_zone)
-        self._sheet, self._strict = open_sheet(source, options, limit), options.strict
-        self._roles = roles = find_roles(self._sheet, options)
-        self._doubts = roles.doubts()
-        if len(source.sheets) > 1 and options.sheet is None:
-            first, *others = map(quoted, source.sheets[:9])
-            self._doubts += [f"read sheet {first}, not {', '.join(others)}; --sheet changes that"]
-        if source.encoding == WINDOWS and not options.encoding:
-            self._doubts += [f"the text is read as {WINDOWS}; --encoding changes that"]
+        sheet, self._strict = open_sheet(source, options, limit), options.strict
+        self._roles = roles = find_roles(sheet, options)
+        self._sheet = sheet = without_totals(sheet, roles)
+        sheet.notes.extend(source.notes + roles.doubts())
         self._numbers: list[NumberReader] = []
-        self._strays = Strays(self._sheet.skipped)
-        self._settle(options)
+        self._strays = Strays(sheet.skipped)
+        self._decimal = options.decimal or self._find_decimal()
+        options = replace(options, decimal=self._decimal)
+        self._time = TimeReader(sheet, roles, options) if roles.time else None
         self.labels: dict[float, str] = {}
         if options.stream_columns is None and not any(is_declared(s.name) for s in roles.streams):
             self._split_interleaved(options)
@@ -64,28 +63,17 @@ class PointReader:
             n for n, s in zip(self.fields, values, strict=True) if s.index in categories
         )
         used = roles.time + self._roles.streams + values
-        if filled := [sample for sample in used if sample.index in self._sheet.filled_down]:
-            self._doubts.append(f"an empty cell of {_titles(filled)} is read as the one above it")
+        if filled := [sample for sample in used if sample.index in sheet.filled_down]:
+            sheet.notes.append(f"an empty cell of {_titles(filled)} is read as the one above it")
         self.has_time, self.has_streams = bool(roles.time), bool(self._roles.streams)
 
-    def _settle(self, options: ReadOptions) -> None:
-        """The decimal mark, and how the times are written."""
-        roles, self._time = self._roles, None
-        whole = [piece.sample for piece in roles.pieces[:1] if not piece.pair]
-        numeric = [s for s in roles.values + whole if s.kind == "number"]
-        columns = (s.column(block) for block in self._blocks() for s in numeric)
-        dates = [s.text for s in roles.time]
-        found = (
-            (options.decimal, [])
-            if options.decimal
-            else find_decimal(columns, self._sheet.separator, dates)
-        )
-        self._decimal, notes = found
-        if roles.time:
-            asides = [*self._sheet.skipped.values()]
-            asides += [s.text[0].as_py() for s in roles.unused if s.kind == "text"]
-            self._time = TimeReader(roles.pieces, self._blocks, options, self._decimal, asides)
-        self._doubts += notes + (self._time.notes if self._time else [])
+    def _find_decimal(self) -> DecimalMark:
+        roles = self._roles
+        plain = [sample for sample, spell in roles.spelling.items() if spell is str]
+        numeric = [sample for sample in roles.values + plain if sample.kind == "number"]
+        columns = (sample.column(block) for block in self._sheet.blocks() for sample in numeric)
+        dates = (s.share(r"\d\d?\.(\d\d?\.\d\d|\d{4}).*") for s in roles.time if s not in numeric)
+        return find_decimal(columns, self._sheet, dotted_dates=any(dates))
 
     def __iter__(self) -> Iterator[FileRows]:
         for block, times, values in self._read():
@@ -98,7 +86,7 @@ class PointReader:
         numbers = self._numbers = [NumberReader(self._decimal) for _ in roles.values]
         strays = self._strays = Strays(self._sheet.skipped)
         amounts = [s for s in roles.values if s.index not in roles.categories]
-        for block in self._blocks():
+        for block in self._sheet.blocks():
             if amounts and not self._strict:
                 time = roles.time[0].column(block) if roles.time else None
                 columns = {s.index: s.column(block) for s in amounts}
@@ -123,12 +111,8 @@ class PointReader:
             assert times is not None
             # A rack and a slot in it may take turns only as a pair.
             for keys in (*zip(free), *combinations(free[:4], 2)):
-                left = set(roles.values) - set(keys)
-                if (
-                    left
-                    and not set(keys) & set(roles.streams)
-                    and interleaves(keys, block, times, values, self._streams(block))
-                ):
+                is_new = set(roles.values) - set(keys) and not set(keys) & set(roles.streams)
+                if is_new and interleaves(keys, block, times, values, self._streams(block)):
                     self._roles = roles = roles.with_streams(keys)
 
     def columns(self) -> dict[str, list[str]]:
@@ -150,7 +134,7 @@ class PointReader:
     def notes(self) -> list[str]:
         """What was assumed, and what was left out of the rows read so far."""
         skipped = sorted(self._sheet.skipped.items())
-        notes = self._doubts + [reader.note for reader in self._numbers if reader.note]
+        notes = self._sheet.notes + [reader.note for reader in self._numbers if reader.note]
         notes += self._strays.notes()
         if not skipped:
             return notes
@@ -158,13 +142,6 @@ class PointReader:
         shown = ", ".join(f"{noun} {line} ({quoted(text.strip())})" for line, text in skipped[:3])
         more = ", …" if len(skipped) > 3 else ""
         return [*notes, f"skipped {counted(len(skipped), noun)} without data: {shown}{more}"]
-
-    def _blocks(self) -> Iterator[Block]:
-        for block in self._sheet.blocks():
-            if self._sheet.separator:
-                block = without_totals(block, self._roles, self._sheet.skipped)
-            if len(block.lines):
-                yield block
 
     def _streams(self, block: Block) -> Cells | None:
         parts = [as_text(block.columns[sample.index]) for sample in self._roles.streams]

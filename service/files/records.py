@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from colonnade.service.files.cells import (
+from colonnade.service.files.cells import Cells, Integers
+from colonnade.service.files.documents import is_record, rows_of
+from colonnade.service.files.metadata import flatten
+from colonnade.service.files.read_options import ReadError, quoted
+from colonnade.service.files.sheet import (
     BLOCK_CELLS,
     BLOCK_CHARACTERS,
     RARE,
     Block,
-    Cells,
-    Integers,
     Sheet,
     check_width,
 )
-from colonnade.service.files.documents import flatten, is_record, rows_of
-from colonnade.service.files.read_options import ReadError, quoted
 from colonnade.service.files.source import Source
 
 Record = tuple[int, dict[str, Any]]  # Its line or position, and its members.
@@ -40,20 +40,21 @@ def _has_data(line: str) -> bool:
     return bool(line.strip()) and not _REMARK.match(line)
 
 
-class JsonSheet(Sheet):
+class Json:
     """An object on each line, or one document that holds a list of them."""
 
     def __init__(self, source: Source, strict: bool) -> None:
-        self._source, self._rare, self.skipped = source, 0 if strict else RARE, {}
+        self._source, self._rare = source, 0 if strict else RARE
+        self.skipped: dict[int, str] = {}
         self._document = self._read_document()
-        self.noun = "line" if self._document is None else "record"
         found: dict[str, None] = {}
         for columns, _ in self._parts():
             found |= dict.fromkeys(columns)
             check_width(len(found))
-        self.names = list(found)
-        if not self.names:
+        if not found:
             raise ReadError("there is no data")
+        self.names, noun = list(found), "line" if self._document is None else "record"
+        self.sheet = Sheet(self.names, self.blocks, noun, self.skipped)
 
     def blocks(self) -> Iterator[Block]:
         step = BLOCK_CELLS // len(self.names)
@@ -121,14 +122,9 @@ def _read_regular(lines: list[str], first: int) -> list[Part]:
         table = _flat(pyarrow.json.read_json(pa.BufferReader(data), reading, parsing))
     except (pa.ArrowException, UnicodeError):
         return []
-    columns = {
-        n: c.combine_chunks() for n, c in zip(table.column_names, table.columns, strict=True)
-    }
-    return (
-        [(columns, first + np.arange(len(lines)))]
-        if table.shape == (len(lines), len(columns))
-        else []
-    )
+    columns = {name: table[i].combine_chunks() for i, name in enumerate(table.column_names)}
+    is_whole = table.shape == (len(lines), len(columns))
+    return [(columns, first + np.arange(len(lines)))] if is_whole else []
 
 
 def _type_of(value: object) -> Any:
@@ -144,14 +140,11 @@ def _parse(text: str, first: int) -> Any:
     try:
         return json.loads(text.rstrip())
     except json.JSONDecodeError as error:
-        line = first + error.lineno - 1
-        raise ReadError(
-            f"line {line}, character {error.colno}: invalid JSON ({error.msg})"
-        ) from None
+        place = f"line {first + error.lineno - 1}, character {error.colno}"
+        raise ReadError(f"{place}: invalid JSON ({error.msg})") from None
     except (RecursionError, ValueError):
-        raise ReadError(
-            f"line {first}: the JSON is nested too deeply, or a number is too long"
-        ) from None
+        problem = "the JSON is nested too deeply, or a number is too long"
+        raise ReadError(f"line {first}: {problem}") from None
 
 
 def _encodable(text: str) -> str:
@@ -173,24 +166,12 @@ def _flat(table: Any) -> Any:
     return table
 
 
-class ParquetSheet(Sheet):
-    def __init__(self, source: Source) -> None:
-        self._source, self.skipped = source, {}
-        self.names = next(self._tables()).column_names
-        check_width(len(self.names))
+def open_parquet(source: Source) -> Sheet:
+    from pyarrow import parquet  # Slow to load, and most files are text.
 
-    def blocks(self) -> Iterator[Block]:
-        first = 1
-        for table in self._tables():
-            columns = [_plain(column.combine_chunks()) for column in table.columns]
-            yield Block(columns, first + np.arange(table.num_rows))
-            first += table.num_rows
-
-    def _tables(self) -> Iterator[Any]:
+    def tables() -> Iterator[Any]:
         """An empty one first, which gives the names."""
-        from pyarrow import parquet  # Slow to load, and most files are text.
-
-        with self._source.binary() as stream:
+        with source.binary() as stream:
             try:
                 file = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
                 yield _flat(file.schema_arrow.empty_table())
@@ -199,6 +180,15 @@ class ParquetSheet(Sheet):
                     yield _flat(pa.Table.from_batches([batch]))
             except (pa.ArrowException, OSError) as error:
                 raise ReadError(f"the Parquet file is damaged: {error}") from None
+
+    def blocks() -> Iterator[Block]:
+        first = 1
+        for table in tables():
+            columns = [_plain(column.combine_chunks()) for column in table.columns]
+            yield Block(columns, np.arange(first, first := first + table.num_rows))
+
+    check_width(len(names := next(tables()).column_names))
+    return Sheet(names, blocks)
 
 
 def _plain(cells: Cells) -> Cells:

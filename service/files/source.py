@@ -20,7 +20,6 @@ from colonnade.service.files import workbook
 from colonnade.service.files.read_options import ReadError, ReadOptions, TooLarge, quoted
 
 STDIN = Path("-")
-WINDOWS = "Windows-1252"
 _COMPRESSIONS = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 _MARKUP = (b"<!doctype", b"<html", b"<?xml", b"<table")
 # A table has too few words to tell one code page from another; `encoding` names the rest.
@@ -38,6 +37,7 @@ class Source:
     ) -> None:
         self._origin, self._codec, self.encoding = origin, None, options.encoding or ""
         self.sheets: list[str] = []  # Of a workbook, with the one that is read first.
+        self.notes: list[str] = []
         with ExitStack() as copies:
             if isinstance(origin, Path) and not (origin != STDIN and origin.is_file()):
                 copy = copies.enter_context(tempfile.NamedTemporaryFile(prefix="colonnade-"))
@@ -61,11 +61,17 @@ class Source:
                 with self.binary() as book:
                     self.sheets = workbook.convert(book, copy, options, limit or workbook.MAX_BYTES)
                 self._origin, self._codec, self.encoding = Path(copy.name), None, "utf-8"
+                first, *others = map(quoted, self.sheets[:9])
+                if others and options.sheet is None:
+                    note = f"read sheet {first}, not {', '.join(others)}; --sheet changes that"
+                    self.notes.append(note)
             elif head.lstrip()[:14].lower().startswith(_MARKUP):
                 raise ReadError("this is a web page or XML, not a table; save the data as CSV")
             elif not (self.encoding or self.is_parquet):
                 found = chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
                 self.encoding = found if found and found != "ascii" else "utf-8"
+                if found == "Windows-1252":
+                    self.notes = [f"the text is read as {found}; --encoding changes that"]
             self._copies = copies.pop_all()
 
     def __enter__(self) -> Self:
@@ -103,8 +109,6 @@ class Source:
             if isinstance(error, UnicodeDecodeError) and errors == "strict":
                 with self.text("colonnade.mark") as text:
                     line = next((n for n, each in enumerate(text, 1) if _UNDECODED in each), 1)
-                problem = (
-                    f"line {line} is not {self.encoding} text. Correct it, or name the encoding"
-                )
+                problem = f"line {line} is not {self.encoding} text. Mend it, or say what it is"
         others = (name for name in ("utf-8", "cp1252", "cp1251") if name != self.encoding)
         raise ReadError(problem, "encoding", *others)

@@ -1,49 +1,50 @@
 """Leaves out the lines and cells that are not data, and says which they were."""
 
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from colonnade.service.files.cells import (
-    BLANK,
-    RARE,
-    TOTAL,
-    Block,
-    Cells,
-    Column,
-    Mask,
-    encoded,
-    matches,
-    tidy,
-)
+from colonnade.service.files.cells import BLANK, TOTAL, Cells, Mask, encoded, matches, tidy
 from colonnade.service.files.columns import Roles
 from colonnade.service.files.dates import DATE
 from colonnade.service.files.names import is_time
 from colonnade.service.files.numbers import FALSE, NUMBER, TRUE, ZERO, are_plain
 from colonnade.service.files.read_options import ReadError, counted, quoted
+from colonnade.service.files.sheet import RARE, Block, Column, Sheet
 
 _WORDS = r"^\D*$|^\pL|\pL{3}"  # Unlike <0.5 or 1.2.3, which may be the very anomaly.
 
 
-def without_totals(block: Block, roles: Roles, skipped: dict[int, str]) -> Block:
+def without_totals(sheet: Sheet, roles: Roles) -> Sheet:
     """A total may stand above the data, under it, or after each group of rows."""
-    if roles.time:
-        times = [block.columns[sample.index] for sample in roles.time]
-        undated = ~matches(times[0], r"\d")
-        totals = np.logical_or.reduce([matches(cells, TOTAL) for cells in times])
-        for cells in block.columns if undated.any() else ():
-            totals |= undated & matches(cells, TOTAL)
-        # Whatever else stands among the last totals belongs with them.
-        at_end = np.logical_and.accumulate(undated[::-1])[::-1]
-        totals |= at_end & (totals & at_end).any()
-    else:
+
+    def blocks() -> Iterator[Block]:
+        for block in sheet.blocks():
+            totals = _totals(block, roles) if sheet.separator else np.zeros(len(block.lines), bool)
+            for row in np.flatnonzero(totals):
+                sheet.skipped[int(block.lines[row])] = " ".join(str(c[row]) for c in block.columns)
+            if not totals.all():
+                yield block.filter(~totals)
+
+    return replace(sheet, blocks=blocks)
+
+
+def _totals(block: Block, roles: Roles) -> Mask:
+    if not roles.time:
         labelled = 0 in roles.categories or any(s.index == 0 for s in roles.streams)
-        totals = matches(block.columns[0], TOTAL) & (not labelled)
-    for row in np.flatnonzero(totals):
-        skipped[int(block.lines[row])] = " ".join(cells[row].as_py() for cells in block.columns)
-    return block.filter(~totals) if totals.any() else block
+        return matches(block.columns[0], TOTAL) & (not labelled)
+    times = [block.columns[sample.index] for sample in roles.time]
+    undated = ~matches(times[0], r"\d")
+    totals: Mask = np.logical_or.reduce([matches(cells, TOTAL) for cells in times])
+    for cells in block.columns if undated.any() else ():
+        totals |= undated & matches(cells, TOTAL)
+    # Whatever else stands among the last totals belongs with them.
+    at_end = np.logical_and.accumulate(undated[::-1])[::-1]
+    return totals | (at_end & (totals & at_end).any())
 
 
 class Strays:

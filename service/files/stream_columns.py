@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from colonnade.service.files import names
-from colonnade.service.files.cells import Block, Cells, Integers, Sheet, as_text, encoded, mask
+from colonnade.service.files.cells import Cells, Integers, as_text, encoded, mask
 from colonnade.service.files.samples import NESTED, Sample
+from colonnade.service.files.sheet import Block, Sheet
 from colonnade.service.types.points import NO_TIME
 
 _PROBED_TIMES = 200
@@ -31,8 +32,12 @@ def find_streams(
     def distinct(*samples: Sample) -> int:
         return len(pc.binary_join_element_wise(*(cells[s.index] for s in samples), "\0").unique())
 
+    def rank(sample: Sample) -> tuple[bool, bool, bool]:
+        is_row_id = names.plain(sample.name) == "id" and distinct(sample) == rows
+        return is_row_id, not names.is_stream(sample.name), sample.kind != "text"
+
     chosen: list[Sample] = []
-    for sample in sorted(candidates, key=lambda s: (not names.is_stream(s.name), s.kind != "text")):
+    for sample in sorted(candidates, key=rank):
         named, repeats = names.is_stream(sample.name), distinct(sample) <= rows / 2
         # Rows that share a time but not this column belong to different streams.
         separates = time and distinct(*time, *chosen, sample) >= 1.4 * distinct(*time, *chosen)

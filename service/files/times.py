@@ -1,36 +1,19 @@
 """Turns a time column of any kind into microseconds since the epoch."""
 
 import re
-from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from colonnade.service.files.cells import (
-    BLANK,
-    Block,
-    Cells,
-    Column,
-    Integers,
-    integers,
-    is_text,
-    matches,
-    tidy,
-)
-from colonnade.service.files.dates import are_packed, find_date_order, lacks_year, take_apart
+from colonnade.service.files.cells import BLANK, Cells, Integers, encoded, integers, matches, tidy
+from colonnade.service.files.columns import Roles
+from colonnade.service.files.dates import find_date_order, lacks_year, take_apart
 from colonnade.service.files.names import is_period, plain
 from colonnade.service.files.numbers import NumberReader
-from colonnade.service.files.periods import Piece
-from colonnade.service.files.read_options import (
-    DecimalMark,
-    ReadError,
-    ReadOptions,
-    TimeUnit,
-    quoted,
-)
+from colonnade.service.files.read_options import ReadError, ReadOptions, quoted
+from colonnade.service.files.sheet import Block, Column, Sheet
 from colonnade.service.files.time_columns import SERIAL_DATES
 from colonnade.service.types.points import NO_TIME
 from colonnade.service.types.zones import zone_names
@@ -39,94 +22,76 @@ _DAY = 86_400_000_000
 _EARLIEST, _LATEST = -719_162 * _DAY, 2_932_897 * _DAY  # The years 1 to 9999.
 _MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 _SERIAL_EPOCH = 25_569  # A spreadsheet's number for 1 January 1970.
-_ROUNDED = r"^\d[.,]\d{1,5}E\+\d\d$"  # All that Excel keeps of a long number.
+_ROUNDED = r"\d[.,]\d{1,5}E\+\d\d"  # All that Excel keeps of a long number.
 _EXAMPLE = "is not a time such as 2026-01-31T12:00:00Z or 1769860800"
 _UNTIMED = ("time_column", "none")
 
 
 class TimeReader:
-    """Settles how the times are written. `asides` are the file's titles and other loose text."""
+    """Settles how a sheet's times are written, and then reads them."""
 
-    def __init__(
-        self,
-        pieces: list[Piece],
-        blocks: Callable[[], Iterable[Block]],
-        options: ReadOptions,
-        decimal: DecimalMark,
-        asides: list[str],
-    ) -> None:
-        self._pieces, self.decimal, self.zone = pieces, decimal, options.time_zone
-        self.unit, order = options.time_unit, options.date_order
-        self.notes: list[str] = []
-        sample = pieces[0].sample
-        is_packed = sample.kind == "number" and not self.unit and are_packed(sample.filled)
-        self._is_whole = pieces == [Piece(sample)] and not is_packed
-        self.numeric = self._is_whole and sample.kind == "number"
-        columns = map(self._column, blocks())
-        if self.numeric:
-            if not self.unit and (first := next(columns, None)):
-                self.unit = self._find_unit(first)
-            if matches(sample.text, _ROUNDED).all():
-                self.notes += [
-                    f"times such as {quoted(sample.text[0])} were rounded by a spreadsheet"
-                ]
-        elif lacks_year(sample.text):
+    def __init__(self, sheet: Sheet, roles: Roles, options: ReadOptions) -> None:
+        self._spelling, self._notes = roles.spelling, sheet.notes
+        self.decimal = options.decimal or "point"
+        self.unit, self.order = options.time_unit, options.date_order or "day-first"
+        self.zone = options.time_zone  # An IANA name, or an offset such as +05:30.
+        sample, columns = roles.time[0], map(self._column, sheet.blocks())
+        self.numeric = self._spelling == {sample: str} and sample.kind == "number"
+        if lacks_year(sample.text):
             problem = f"column {quoted(sample.name)}: {quoted(sample.text[0])} has no year"
             raise ReadError(f"{problem}. Add it, or go by row order", *_UNTIMED)
-        elif not order:
-            order, self.notes = find_date_order(columns)
-        self.order = order or "day-first"
-        zoned = any((p.has("zone") | p.has("sign")).any() for p in take_apart(sample.text[:1]))
+        if sample.share(_ROUNDED) == 1:
+            self._notes += [f"times such as {quoted(sample.text[0])} were rounded by a spreadsheet"]
+        if self.numeric and not self.unit and (first := next(columns, None)):
+            self._find_unit(first)
+        elif not (self.numeric or options.date_order):
+            self.order = find_date_order(columns, self._notes)
+        opening = take_apart(pa.array(sample.text[:1], pa.string()))
+        zoned = any((parts.has("zone") | parts.has("sign")).any() for parts in opening)
         if self.zone == "UTC" and (not self.numeric or self.unit == "days") and not zoned:
-            self._find_zone(" ".join(piece.sample.name for piece in pieces), asides)
+            asides = [s.text[0] for s in roles.unused if s.kind == "text"]
+            self._find_zone([*sheet.skipped.values(), *asides])
 
-    def _find_unit(self, column: Column) -> TimeUnit | None:
-        """None lets each number's size tell seconds from ms, µs and ns."""
+    def _find_unit(self, column: Column) -> None:
+        """Of small numbers. The size of an epoch time tells seconds from ms, µs and ns."""
         try:
             numbers = NumberReader(self.decimal).read(column)
         except ReadError:
-            return None
-        known, name = ~np.isnan(numbers), plain(column.name)
-        if not known.any() or numbers[known].max() >= 6e8 or name.endswith(" s"):
-            return None
+            return
+        name, known = plain(column.name), numbers[filled := ~np.isnan(numbers)]
+        if not len(known) or known.max() >= 6e8 or name.endswith(" s"):
+            return
         if name.endswith(" ms"):
-            return "ms"
-        low, high, place = (
-            numbers[known].min(),
-            numbers[known].max(),
-            column.place(int(known.argmax())),
-        )
-        if not SERIAL_DATES[0] <= low <= high <= SERIAL_DATES[1]:
-            if is_period(name) and 1000 < low <= high < 1e8:
-                raise ReadError(
-                    f"{place} is not a date. Rewrite it, or for seconds", "time_unit", "s"
-                )
-            return None
-        if not (
-            is_period(name) or re.search("dat|day|week|month", name) or (numbers[known] % 1).any()
-        ):
-            problem = f"{place} could be a spreadsheet date or seconds"
-            raise ReadError(problem, "time_unit", "days", "s")
-        self.notes += ["times are read as spreadsheet dates; --time-unit changes that"]
-        return "days"
+            self.unit = "ms"
+        elif SERIAL_DATES[0] <= known.min() <= known.max() <= SERIAL_DATES[1]:
+            if not (is_period(name) or re.search("dat|day|week|month", name) or (known % 1).any()):
+                problem = "could be a spreadsheet date or seconds"
+                column.refuse(filled, problem, "time_unit", "days", "s")
+            self.unit = "days"
+            self._notes += ["times are read as spreadsheet dates; --time-unit changes that"]
+        elif is_period(name) and known.min() > 1000:
+            column.refuse(filled, "is not a date. Rewrite it, or for seconds", "time_unit", "s")
 
-    def _find_zone(self, heading: str, asides: list[str]) -> None:
+    def _find_zone(self, asides: list[str]) -> None:
         """A column's heading settles it. A title may be about something else, and gets a note."""
+        heading, cure = " ".join(s.name for s in self._spelling), "--time-zone changes that"
         if zone := _zone_in(heading):
             self.zone = zone
-            self.notes += [f"times are in {zone}, as their heading says; --time-zone changes that"]
+            self._notes += [f"times are in {zone}, as their heading says; {cure}"]
         elif text := next((t for t in (heading, *asides) if _zone_in(t) is not None), None):
-            self.notes += [
-                f"times are read as UTC despite {quoted(text)}; --time-zone changes that"
-            ]
+            self._notes += [f"times are read as UTC despite {quoted(text)}; {cure}"]
 
     def _column(self, block: Block) -> Column:
-        columns = [piece.sample.column(block) for piece in self._pieces]
-        if self._is_whole:
+        """The parts of a time make one text, which is blank if any of them is."""
+        columns, pieces = [sample.column(block) for sample in self._spelling], []
+        if list(self._spelling.values()) == [str]:
             return columns[0]
-        texts = (piece.spell(block.columns[piece.sample.index]) for piece in self._pieces)
-        cells = pc.binary_join_element_wise(*texts, "").fill_null("")
-        return replace(columns[0], name=" ".join(each.name for each in columns), cells=cells)
+        for column, spell in zip(columns, self._spelling.values(), strict=True):
+            words, index = encoded(text := tidy(column.cells))
+            spelt = pa.array(map(spell, words), pa.string()).take(index)
+            pieces.append(pc.if_else(matches(text, BLANK), None, spelt))
+        cells = pc.binary_join_element_wise(*pieces, "").fill_null("")
+        return Column(" ".join(c.name for c in columns), cells, block.lines, columns[0].noun)
 
     def read(self, block: Block) -> Integers:
         column = self._column(block)
@@ -170,16 +135,15 @@ class TimeReader:
         else:
             size = abs(numbers)
             by_size = np.select([size < 1e11, size < 1e14, size < 1e17], [1e6, 1e3, 1.0], 1e-3)
-            scaled = np.rint(
-                numbers.clip(-1e30, 1e30) * (_MICROSECONDS[self.unit] if self.unit else by_size)
-            )
+            factor = _MICROSECONDS[self.unit] if self.unit else by_size
+            scaled = np.rint(numbers.clip(-1e30, 1e30) * factor)
         times = np.nan_to_num(scaled).clip(-9e18, 9e18).astype(np.int64)
         times[np.isnan(numbers)] = NO_TIME
         return self._from_local(times) if self.unit == "days" else times
 
     def _from_text(self, column: Column) -> Integers:
         text = column.cells
-        if is_text(text):
+        if pa.types.is_string(text.type):
             for zone in ("UTC", None):
                 # One cell first: Arrow is slow to refuse a whole column.
                 with suppress(pa.ArrowInvalid):
@@ -188,7 +152,7 @@ class TimeReader:
         text = tidy(text)
         times = np.full(len(text), NO_TIME)
         for parts in take_apart(text):
-            these = _some(column, parts.rows)
+            these = column.take(parts.rows)
             (days, real_day), (clock, real_clock) = parts.days(self.order), parts.clock()
             offset, known_zone = parts.offset()
             reading = f" when read {self.order}" if parts.has("a").any() else ""
@@ -208,7 +172,7 @@ class TimeReader:
             if bad.sum() > len(bad) / 2:
                 column.refuse(bad, f"{_EXAMPLE}. Rewrite the times, or go by row order", *_UNTIMED)
             column.refuse_cell(bad, _EXAMPLE)
-            times[rest] = self._from_numbers(_some(column, np.flatnonzero(rest)))
+            times[rest] = self._from_numbers(column.take(np.flatnonzero(rest)))
         return times
 
 
@@ -231,10 +195,6 @@ def _zone_in(heading: str) -> str | None:
     vague += r"|\b(([ABCEIJMP]|AE|CE|EE)[SD]T|CET|MES?Z)\b"
     is_utc = re.search(r"(UTC|GMT)(?! ?[-+−]\d)", heading)
     return "" if re.search(vague, heading) and not is_utc else None
-
-
-def _some(column: Column, rows: Integers) -> Column:
-    return replace(column, cells=column.cells.take(rows), lines=column.lines[rows])
 
 
 def _microseconds(cells: Cells) -> Integers:

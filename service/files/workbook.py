@@ -81,9 +81,8 @@ def _weight(rows: Iterator[list[Any]]) -> int:
     total, above = 0, list[Any]()
     for row in rows:
         # A figure that is one more than the one above only numbers its row.
-        cells = [
-            str(c) for c, a in zip_longest(row, above) if not (type(a) is float and c == a + 1)
-        ]
+        pairs = zip_longest(row, above)
+        cells = [str(cell) for cell, a in pairs if not (type(a) is float and cell == a + 1)]
         figures = sum(bool(_FIGURE.fullmatch(cell)) for cell in cells)
         is_timed = figures and any(map(_DATE.match, cells))
         total += 1000 if is_timed else 100 if figures else bool(re.search(r"\d", str(row)))

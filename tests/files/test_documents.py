@@ -97,6 +97,9 @@ FIELDS = {
     "series under one start": span()
     | {"series": [{"name": n, "data": v} for n, v in SERIES.items()]},
     "times beside the rows": {"timestamps": SECONDS, "names": list(SERIES), "values": ROWS},
+    "a header row": {"range": "A1:C61", "values": [["when", *SERIES], *TIMED_ROWS]},
+    "a list for each name": span() | {"legend": list(SERIES), "data": list(SERIES.values())},
+    "records under one start": span() | {"data": [dict(zip(SERIES, r, strict=True)) for r in ROWS]},
     "a schema": {"meta": [{"name": n, "type": "x"} for n in ("t", *SERIES)], "data": TIMED_ROWS},
     "a schema over columns": {
         "schema": {"fields": [{"name": name} for name in ("Time", *SERIES)]},
@@ -120,6 +123,22 @@ STREAMS = {
     "each with its start": [{"target": n, **span(), "values": v} for n, v in SERIES.items()],
     "a chart's": [
         {"name": n, "pointStart": START * 1000, "pointInterval": STEP * 1000, "data": v}
+        for n, v in SERIES.items()
+    ],
+    "a target with tags": [
+        {"target": n, "tags": {"name": n}, "datapoints": points(n, lambda t, v: [v, t])}
+        for n in SERIES
+    ],
+    "a named table": [
+        {
+            "name": "result",
+            "columns": ["time", "pc", "load"],
+            "rows": [r for n in SERIES for r in points(n, lambda t, v, n=n: [t, n, v])],
+        }
+    ],
+    "rows with ids and ends": [
+        {"_id": f"{n}x{s}", "_source": {"ts": s, "end": s + STEP, "host": n, "load": v[i]}}
+        for i, s in enumerate(SECONDS)
         for n, v in SERIES.items()
     ],
     "nested labels": {

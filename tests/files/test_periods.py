@@ -38,6 +38,8 @@ FORMS = [
     ("Date", "{t:%Y%m}", MONTHS),
     ("Monat", "{t:%m.%Y}", MONTHS),
     ("Month", "{t:%Y%m}.0", MONTHS),
+    *(("Month", form, MONTHS) for form in ("{t:%m/%y}", "{t:%m.%y}", "{t:%b %y}")),
+    ("Week", "{t}/2027-12-31", WEEKS),
     ("Year;Month", "{y:,};{m:E}", MONTHS),
     ("Jahr;Monat", "{y};{m}", MONTHS),
     ("Mes;Año", "{t:%m};{y}", MONTHS),
@@ -110,6 +112,12 @@ def test_a_calendar_is_one_stream(years_across):
     if years_across:
         grid = list(zip(["Month", *grid[0][1:]], *grid[1:], strict=True))
     check("".join(",".join(map(str, row)) + "\n" for row in grid), months)
+
+
+@pytest.mark.parametrize("heading", ["Date,T1,T2,T3,T4", "Month,Marketing,Margin,Outlay,General"])
+def test_headings_that_look_like_periods_are_fields(heading):
+    found = read(heading + "\n" + "".join(f"{t},1,2,3,4.5\n" for t in MONTHS))
+    assert found.fields == tuple(heading.split(",")[1:])
 
 
 def test_years_across_the_top():
