@@ -11,13 +11,11 @@ from colonnade.service.detect.arithmetic import LARGEST
 from colonnade.service.detect.batch import BatchScoring, Tables
 from colonnade.service.detect.decide import marks
 from colonnade.service.detect.decide.score import odds_of
-from colonnade.service.detect.device import steps as device_steps
 from colonnade.service.detect.device.program import DeviceProgram
 from colonnade.service.detect.expect.forecast import forecast
 from colonnade.service.detect.expect.pace import pace_of
 from colonnade.service.detect.field_table import FieldTable
 from colonnade.service.detect.fields import PLAIN_KEY, Entries, gather
-from colonnade.service.detect.intake.sample import Sample
 from colonnade.service.detect.model_slots import ModelSlots
 from colonnade.service.detect.options import Options, is_warm, pack
 from colonnade.service.detect.records import Record
@@ -170,8 +168,7 @@ class Streams:
     def device_program(self, slots: NDArray[np.int32]) -> DeviceProgram | None:
         if (tables := self._tables).named[slots].any():
             return None
-        loops = device_steps.encode, device_steps.encode, device_steps.judge
-        return DeviceProgram(*loops, Sample.dtype, tables.streams, tables.options, tables.zones)
+        return DeviceProgram(tables.streams, tables.options, tables.zones)
 
     def check(self, points: Points) -> dict[int, int]:
         named = self._gather(points).items()

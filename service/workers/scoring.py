@@ -14,7 +14,6 @@ from colonnade.kernels.engine import Engine
 from colonnade.kernels.threads import across_streams, copy_array
 from colonnade.service.detect.device import batches
 from colonnade.service.detect.device.program import DeviceProgram
-from colonnade.service.detect.device.scoring import IN_PLACE_STREAMS
 from colonnade.service.detect.streams import Streams
 from colonnade.service.types.points import Points, Scores
 from colonnade.service.types.settings import Settings
@@ -23,7 +22,7 @@ from colonnade.service.workers.hub import Hub
 from colonnade.service.workers.wire import Message
 
 # In a command. It then fits in shared memory, and takes none of the room that models are promised.
-MOST_STREAMS = IN_PLACE_STREAMS
+MOST_STREAMS = 3072
 _THREAD_STREAMS = 128  # About the fewest whose states are worth copying on a thread of their own.
 
 

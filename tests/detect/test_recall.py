@@ -164,11 +164,13 @@ def checksum():
     return zlib.crc32(run(varied_stream(0, 11_000)).tobytes())
 
 
-@pytest.mark.skipif(not get_host_cpu_features().get("avx2"), reason="needs a processor with AVX2")
-def test_a_processor_without_avx2_gives_the_same_bits():
+@pytest.mark.parametrize(("feature", "newer"), [("sse2", "avx2"), ("avx2", "avx512bw")])
+def test_an_older_instruction_set_gives_the_same_bits(feature, newer):
+    if not get_host_cpu_features().get(newer):
+        pytest.skip(f"needs a processor with {newer}")
     environment = os.environ | {
         "NUMBA_CPU_NAME": "generic",
-        "NUMBA_CPU_FEATURES": "+sse2",
+        "NUMBA_CPU_FEATURES": f"+{feature}",
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path]),
     }
     assert int(subprocess.check_output([sys.executable, __file__], env=environment)) == checksum()

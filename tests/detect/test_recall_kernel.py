@@ -18,11 +18,13 @@ def search_on_gpu(memories, offsets, values, is_joined):
 
     records = np.zeros(len(memories), [("before", "f8"), ("memory", RECALL), ("after", "f8", 2)])
     records["memory"] = memories
-    arrays = records, offsets, values, is_joined, np.zeros(len(values), FOUND)
+    firsts = np.arange(0, np.diff(offsets).max() + LAG, LAG)[:, None]
+    bounds = np.minimum(offsets[:-1] + firsts, offsets[1:])
+    arrays = records, bounds, values, is_joined, np.zeros(len(values), FOUND)
     on_device = [cupy.asarray(array.view(np.uint8)) for array in arrays]
-    at, offsets_at, *by_point = (array.data.ptr for array in on_device)
-    for first in range(0, np.diff(offsets).max(), LAG):
-        gpu.search_on_device(at + 8, records.itemsize, len(records), offsets_at, first, *by_point)
+    at, bounds_at, *by_point = (array.data.ptr for array in on_device)
+    for row in range(bounds_at, bounds_at + bounds[:-1].nbytes, bounds.strides[0]):
+        gpu.search_on_device(at + 8, records.itemsize, len(records), row, *by_point)
     records = on_device[0].get().view(records.dtype)
     assert not records["before"].any() and not records["after"].any()
     return records["memory"].copy(), on_device[-1].get().view(FOUND)

@@ -14,6 +14,7 @@ from colonnade.kernels.cpu.engine import CpuEngine
 from colonnade.kernels.engine import Batch
 from colonnade.kernels.jit import cached
 from colonnade.service.detect.device import ptx
+from colonnade.service.detect.recall.batch import search_runs
 
 
 @dataclass
@@ -64,6 +65,13 @@ class HostCard:
         self.launched[function] = ptx.signature(arguments)
         for thread in range(threads):
             _compiled(function)(thread, *(getattr(each, "data", each) for each in arguments))
+
+    def recall(self, states, bounds, turn, *by_step):
+        for stream in range(states.shape[0]):
+            memory = states.data["recall"][stream : stream + 1].copy()
+            offsets = bounds.data[turn : turn + 2, stream].copy()
+            search_runs(memory, offsets, *(each.data for each in by_step))
+            states.data["recall"][stream] = memory[0]
 
     def upload(self, source, target):
         np.copyto(target.data.reshape(source.shape), source)

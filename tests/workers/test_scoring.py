@@ -49,7 +49,7 @@ def test_the_command_carries_all_that_the_loop_needs(monkeypatch):
     def answer_here(hub, message):
         datagram = hub.shared.put(message, direct.COMMANDS)
         command = hub.shared.receive(SimpleNamespace(recv=lambda size: datagram[:size]))
-        scoring.answer(engine, command.fields["version"], **command.arrays)
+        scoring.answer(engine, **command.arrays)
 
     assert_same_bits(through_a_worker(monkeypatch, "cpu", 900, 15, answer_here), expected)
 

@@ -32,15 +32,17 @@ def on_gpu(points: Points, most_streams: int | None) -> Iterator[Figure]:
         streams = max(min(most_streams or STREAMS, STREAMS, room), 1)
         sources = cupy.arange(streams) % files
         table, is_joined = cupy.asarray(values)[sources], cupy.ones((streams, steps), np.bool_)
-        offsets = cupy.arange(streams + 1, dtype=np.int64) * steps
+        bounds = cupy.asarray(np.r_[0:steps:LAG, steps][:, None] + np.arange(streams) * steps)
         found = cupy.zeros((streams, steps * FOUND.itemsize), np.uint8)
         began, ended, seconds = cupy.cuda.Event(), cupy.cuda.Event(), []
         for _ in range(RUNS + 1):  # The first compiles.
             memories = cupy.asarray(start.view(np.uint8).reshape(files, -1))[sources]
-            own = (memories.data.ptr, RECALL.itemsize, streams, offsets.data.ptr)
+            by_point = table.data.ptr, is_joined.data.ptr, found.data.ptr
             began.record()
-            for first in range(0, steps, LAG):
-                search_on_device(*own, first, table.data.ptr, is_joined.data.ptr, found.data.ptr)
+            for row in bounds[:-1]:
+                search_on_device(
+                    memories.data.ptr, RECALL.itemsize, streams, row.data.ptr, *by_point
+                )
             ended.record()
             ended.synchronize()
             seconds.append(cupy.cuda.get_elapsed_time(began, ended) / 1e3)

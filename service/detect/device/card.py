@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from colonnade.kernels.threads import core_count
 from colonnade.service.detect.device import ptx
+from colonnade.service.detect.recall.gpu import search_on_device
 
 _STACK_LIMIT = cupy.cuda.runtime.cudaLimitStackSize
 _PIECE_BYTES = 4 << 20  # What a thread copies at once, through its own pinned memory.
@@ -105,6 +106,13 @@ class Card:
         warps, lanes = min(each, WARPS), min(-(-each // WARPS), 32)
         grid, words = -(-threads // (warps * lanes)), ptx.parameters(threads, lanes, arguments)
         self._kernels[function]((grid,), (32, warps), words)
+
+    def recall(self, states: Buffer, bounds: Buffer, turn: int, *by_step: Buffer) -> None:
+        """One turn of `steps.py`. The last three hold values, whether joined, and what is found."""
+        streams, place = states.shape[0], (states.dtype.fields or {})["recall"][1]
+        first = bounds.address + turn * streams * bounds.dtype.itemsize
+        own = (states.address + place, states.dtype.itemsize, streams, first)
+        search_on_device(*own, *(each.address for each in by_step))
 
     def pin(self, memory: NDArray[np.uint8]) -> None:
         """Once. Arrays in it must be contiguous, and are then copied with no host thread."""

@@ -1,10 +1,9 @@
 """Scores plain streams on a GPU, so that only times and values go up and results come down.
 
-The algorithm's state goes up before a call's first chunk and comes back after its last. While the
+The streams' state goes up before a call's first chunk and comes back after its last. While the
 engine has one chunk, the next is encoded, the one after it sent, and the last ones received.
 """
 
-import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -14,13 +13,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.service.detect.device import steps
 from colonnade.service.detect.device.program import DeviceProgram
+from colonnade.service.detect.intake.sample import Sample
+from colonnade.service.detect.reading import Reading
+from colonnade.service.detect.recall.memory import FOUND, LAG
 from colonnade.service.types.points import Scores
 
 if TYPE_CHECKING:
     from colonnade.service.detect.device.card import Buffer, Card
-
-IN_PLACE_STREAMS = 4096  # So few hardly share warps, and gain nothing from local memory.
 
 _ENCODING, _JUDGING = range(2)  # The card's queues.
 _CHUNKS_ARRIVING = 2
@@ -36,18 +37,6 @@ class Chunk:
     starts: NDArray[np.int64]
     counts: NDArray[np.int64]
     stride: int
-
-
-def count_values(
-    stream: int,
-    runs: NDArray[np.int64],
-    stride: int,
-    values: NDArray[np.float64],
-    counts: NDArray[np.int64],
-) -> None:
-    counts[stream] = 0
-    for point in range(runs[stream, 1]):
-        counts[stream] += math.isfinite(values[runs[stream, 0] + point * stride])
 
 
 class DeviceScoring:
@@ -83,6 +72,7 @@ class DeviceScoring:
         flat = self.states.viewed(numbers.shape, np.float64)
         sending = self.upload(numbers, flat)
         self.options, self.zones = self.put(options), self.put(program.zones)
+        self.readings = card.empty((1,), Reading.dtype)
 
         arriving: deque[_Flight] = deque()
         sent = _ahead(_Flight(self, chunk) for chunk in chunks)
@@ -124,17 +114,19 @@ class _Flight:
         streams, runs = len(chunk.starts), call.put(np.stack([chunk.starts, chunk.counts], 1))
         counts = card.empty((streams,), np.int64)
         _await(self.copies)
-        card.launch(count_values, streams, runs, chunk.stride, self._values, counts)
+        card.launch(steps.count_steps, streams, runs, chunk.stride, self._values, counts)
         self._offsets = np.concatenate([[0], np.cumsum(card.get(counts))])
-        steps = int(self._offsets[-1])
-        self._inputs = card.zeros((steps, call.engine.shape.input_words), np.uint32)
-        self._learn = card.empty((steps,), np.bool_)
-        findings = card.empty(self._values.shape, call.program.finding)
-        points = (runs, chunk.stride, call.put(self._offsets), self._timestamps, self._values)
-        self._arguments: tuple[Buffer | int, ...] = (call.states, call.options, *points, findings)
-        further = (call.zones, self._inputs, self._learn)
-        encode = call.program.encode if streams > IN_PLACE_STREAMS else call.program.encode_in_place
-        card.launch(encode, streams, *self._arguments, *further)
+        size, turns = (int(self._offsets[-1]),), -(-int(chunk.counts.max()) // LAG)
+        self._inputs = card.zeros((*size, call.engine.shape.input_words), np.uint32)
+        self._learn = card.empty(size, np.bool_)
+        self._recalled = card.empty(size, np.float64), card.empty(size, np.bool_)
+        self._found = card.empty(size, FOUND)
+        self._bounds = card.empty((turns + 1, streams), np.int64)
+        samples = card.empty(self._values.shape, Sample.dtype)
+        points = (runs, chunk.stride, self._bounds, self._timestamps, self._values, samples)
+        self._arguments: tuple[Buffer | int, ...] = (call.states, call.options, *points)
+        further = (call.put(self._offsets), call.zones, self._inputs, self._learn, *self._recalled)
+        card.launch(steps.encode, streams, *self._arguments, *further)
         self._encoded = card.mark()
         return self
 
@@ -146,8 +138,10 @@ class _Flight:
             rows = (self._inputs.array(), self._learn.array())
             activity = call.engine.run_on_device(call.models, self._offsets, *rows)
             self._raw_score = card.wrap(activity.raw_score)
-            further = (self._raw_score, *self._results)
-            card.launch(call.program.judge, len(call.models), *self._arguments, *further)
+            further = (call.readings, self._found, self._raw_score, *self._results)
+            for turn in range(self._bounds.shape[0] - 1):
+                card.recall(call.states, self._bounds, turn, *self._recalled, self._found)
+                card.launch(steps.judge, len(call.models), *self._arguments, turn, *further)
             self.judged = card.mark()
         for result, column in zip(self._results, columns, strict=True):
             self.copies += call.download(result, column, self.judged)

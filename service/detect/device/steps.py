@@ -1,4 +1,9 @@
-"""The loops of `plain_steps.py` for a GPU, with the arguments that `DeviceProgram` describes."""
+"""The loops of `plain_steps.py` for a GPU. Each runs on a thread for each stream.
+
+A stream's rows lie `stride` apart, and `runs` has its first row and its count of them. A row with a
+finite value is a *step*, and a stream's steps lie together. Recall and the judge take turns on LAG
+rows of each stream, and `bounds[turn]` has each stream's first step in a turn.
+"""
 
 import math
 
@@ -10,10 +15,24 @@ from colonnade.service.detect.intake.sample import Sample, take_number
 from colonnade.service.detect.options import Options
 from colonnade.service.detect.plain_steps import judge_number
 from colonnade.service.detect.reading import Reading
+from colonnade.service.detect.recall.memory import LAG
 from colonnade.service.detect.recall.search import forget
-from colonnade.service.detect.records import Record
+from colonnade.service.detect.records import Record, assign
 from colonnade.service.detect.stream import Stream, report
 from colonnade.service.types.points import Status
+
+
+def count_steps(
+    stream: int,
+    runs: NDArray[np.int64],
+    stride: int,
+    values: NDArray[np.float64],
+    counts: NDArray[np.int64],
+) -> None:
+    count = 0
+    for point in range(runs[stream, 1]):
+        count += math.isfinite(values[runs[stream, 0] + point * stride])
+    counts[stream] = count
 
 
 def encode(
@@ -22,23 +41,32 @@ def encode(
     options: list[Options],
     runs: NDArray[np.int64],
     stride: int,
-    offsets: NDArray[np.int64],
+    bounds: NDArray[np.int64],
     timestamps: NDArray[np.int64],
     values: NDArray[np.float64],
     samples: list[Sample],
+    offsets: NDArray[np.int64],
     zones: NDArray[np.int64],
     inputs: NDArray[np.uint32],
     learn: NDArray[np.bool_],
+    recalled: NDArray[np.float64],
+    is_joined: NDArray[np.bool_],
 ) -> None:
-    intake, own, step = states[stream].intake, options[stream], offsets[stream]
-    for point in range(runs[stream, 1]):
-        row = runs[stream, 0] + point * stride
-        if math.isfinite(values[row]):
-            take_number(
-                intake, own, zones, timestamps[row], values[row], samples[row], inputs[step]
-            )
-            learn[step] = own.learning
-            step += 1
+    """Fills `bounds`, `samples` by row, and the last four by step. `inputs` starts as zeros."""
+    intake, sample = local_like(states[stream].intake), local_like(samples[0])
+    assign(intake, states[stream].intake)
+    own, step = options[stream], offsets[stream]
+    for turn in range(len(bounds)):
+        bounds[turn, stream] = step
+        for point in range(turn * LAG, min((turn + 1) * LAG, runs[stream, 1])):
+            row = runs[stream, 0] + point * stride
+            if math.isfinite(values[row]):
+                take_number(intake, own, zones, timestamps[row], values[row], sample, inputs[step])
+                assign(samples[row], sample)
+                learn[step], recalled[step] = own.learning, sample.value
+                is_joined[step] = sample.is_joined
+                step += 1
+    assign(states[stream].intake, intake)
 
 
 def judge(
@@ -47,10 +75,11 @@ def judge(
     options: list[Options],
     runs: NDArray[np.int64],
     stride: int,
-    offsets: NDArray[np.int64],
+    bounds: NDArray[np.int64],
     timestamps: NDArray[np.int64],
     values: NDArray[np.float64],
     samples: list[Sample],
+    turn: int,
     readings: list[Reading],
     found: Record,
     raw_by_step: NDArray[np.float64],
@@ -65,18 +94,20 @@ def judge(
     upper: NDArray[np.float64],
     flags: NDArray[np.uint8],
 ) -> None:
-    state, own, step = states[stream], options[stream], offsets[stream]
+    """One turn, after recall's. `readings` only gives its type. The last ten are Scores."""
+    state, own, step = states[stream], options[stream], bounds[turn, stream]
     columns = (status, score, is_anomaly, ongoing, reason, expected, lower, upper, flags)
-    reading = local_like(readings[0])
-    for point in range(runs[stream, 1]):
+    reading, sample = local_like(readings[0]), local_like(samples[0])
+    for point in range(turn * LAG, min((turn + 1) * LAG, runs[stream, 1])):
         keep_in_step()  # The code is larger than the instruction cache, so warps share each fetch.
         row = runs[stream, 0] + point * stride
         if math.isfinite(values[row]):
-            sample, raw_score[row] = samples[row], raw_by_step[step]
-            judge_number(state.field, own, sample, raw_score[row], found[step], reading)
+            assign(sample, samples[row])
+            raw_score[row] = raw_by_step[step]
+            judge_number(state.field, own, sample, raw_by_step[step], found[step], reading)
             step += 1
             if reading.is_forgotten:
-                forget(state.recall, offsets[stream + 1] - step)
+                forget(state.recall, bounds[turn + 1, stream] - step)
             report(state, own, timestamps[row], sample.now, reading.verdict, 0, columns, row)
         else:
             status[row], reason[row], flags[row] = Status.MISSING, 0, 0

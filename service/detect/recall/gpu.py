@@ -50,19 +50,12 @@ def _kernel() -> Any:
 
 
 def search_on_device(
-    memories: int,
-    stride: int,
-    streams: int,
-    offsets: int,
-    first: int,
-    values: int,
-    is_joined: int,
-    found: int,
+    memories: int, stride: int, streams: int, bounds: int, values: int, is_joined: int, found: int
 ) -> None:
-    """Queue `search` for each stream's next LAG points, after the `first` that it has had.
+    """Queue `search` for up to LAG points of each stream. Arrays are given by their addresses.
 
-    The arrays are those of `batch.search_runs`, as addresses on the current device. A stream's
-    memory may be part of a larger record, `stride` bytes long.
+    `bounds` has two rows of int64: where each stream's points begin in the last three arrays, and
+    where they end. A stream's memory may be part of a larger record, `stride` bytes long.
     """
-    words = (memories, stride, streams, offsets, first, values, is_joined, found)
+    words = (memories, stride, streams, bounds, values, is_joined, found)
     _kernel()((-(-streams // WARPS), LEVELS), (32 * WARPS,), tuple(map(np.int64, words)))

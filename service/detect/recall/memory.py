@@ -47,11 +47,11 @@ RECALL = np.dtype(
         ("healthy", "u2", (LEVELS,)),  # Samples since trouble, as of the last one stored.
         ("newest", "u2", (LEVELS,)),  # The slot last written.
         ("unit", "u2", (LEVELS,)),
+        ("codes", "u1", (FIRST_CODES[-1],)),  # Not last, since vectors read a little past it.
         ("stage", "u4", (FIRST_WORDS[-1],)),
         # By slot. Bit i says that the stretch that ends at the block's sample i may be matched.
         ("whole", "u4", (FIRST_SLOTS[-1],)),
         ("stamp", "u4", (FIRST_SLOTS[-1],)),  # The count of points at the block's first sample.
         ("peak", "u2", (FIRST_SLOTS[-1],)),  # The magnitude of its largest healthy sample.
-        ("codes", "u1", (FIRST_CODES[-1],)),
     ]
 )

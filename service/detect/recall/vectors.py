@@ -12,7 +12,7 @@ from colonnade.service.detect.recall.memory import LENGTH
 
 _I8, _I16, _I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 _BYTES, _DISTANCES = ir.VectorType(_I8, LANES), ir.VectorType(_I16, LANES)
-# The order in which AVX2's packing leaves them. To sort them would take a sixth longer.
+# The order in which AVX2's packing leaves them. Only the winning block needs to know.
 _PACKED = [
     first + offset + 8 * eighth
     for first in (0, 4)
@@ -20,10 +20,6 @@ _PACKED = [
     for offset in range(4)
     for eighth in pair
 ]
-
-
-def _has_avx2(context: Any) -> bool:
-    return "+avx2" in context.codegen().magic_tuple()[2].split(",")
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -36,12 +32,12 @@ def _read(builder: Any, pointer: Any, index: int, kind: Any) -> Any:
     return builder.load(source, align=1)
 
 
-def _repeated(builder: Any, value: Any) -> Any:
-    """32 bytes of copies."""
-    count = 8 * LANES // value.type.width
+def _repeated(builder: Any, value: Any, kind: Any = _BYTES) -> Any:
+    """A vector of bytes that is full of copies."""
+    count = 8 * kind.count // value.type.width
     first = builder.insert_element(ir.VectorType(value.type, count)(None), value, _I32(0))
     copies = builder.shuffle_vector(first, first, ir.VectorType(_I32, count)(None))
-    return builder.bitcast(copies, _BYTES)
+    return builder.bitcast(copies, kind)
 
 
 def _portable(builder: Any, stretch: Any, codes: Any) -> Any:
@@ -73,12 +69,37 @@ def _with_avx2(builder: Any, stretch: Any, codes: Any) -> Any:
     return builder.shuffle_vector(*parts, ir.VectorType(_I32, LANES)(list(range(LANES))))
 
 
+def _with_avx512(builder: Any, stretch: Any, codes: Any) -> Any:
+    """One `vdbpsadbw` compares a quarter of the stretch with all 32 others.
+
+    Each of its four parts serves 8 of them, from 12 codes that its last operand picks out of 16.
+    """
+    whole, total = ir.VectorType(_I8, 2 * LANES), _DISTANCES(None)
+    words = _read(builder, codes, 0, ir.VectorType(I64, 8))
+    for quarter in range(4):
+        half, shift = divmod(quarter, 2)
+        pairs = ir.VectorType(_I32, 8)([half + (word + 1) // 2 for word in range(8)])
+        others = builder.bitcast(builder.shuffle_vector(words, words, pairs), whole)
+        own = _repeated(builder, _read(builder, stretch, 4 * quarter, _I32), whole)
+        picks = _I32(0b10_01_01_00 + shift * 0b01_01_01_01)
+        part = _call(builder, "llvm.x86.avx512.dbpsadbw.512", _DISTANCES, own, others, picks)
+        total = builder.add(total, part)
+    return total
+
+
+def _way_for(context: Any) -> Any:
+    features = context.codegen().magic_tuple()[2].split(",")
+    if "+avx512bw" in features:
+        return _with_avx512
+    return _with_avx2 if "+avx2" in features else _portable
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def distances(_typing: Any, stretch: Any, codes: Any) -> Any:
     """To the stretches that begin at the first 32 `codes`, in the order of `places`."""
 
     def generate(context: Any, builder: Any, _signature: Any, operands: Any) -> Any:
-        return (_with_avx2 if _has_avx2(context) else _portable)(builder, *operands)
+        return _way_for(context)(builder, *operands)
 
     return Lanes(16)(stretch, codes), generate
 
@@ -88,7 +109,8 @@ def places(_typing: Any) -> Any:
     """Which of the 32 stretches each lane of `distances` stands for."""
 
     def generate(context: Any, *_: Any) -> Any:
-        return ir.VectorType(_I32, LANES)(_PACKED if _has_avx2(context) else list(range(LANES)))
+        is_packed = _way_for(context) is _with_avx2
+        return ir.VectorType(_I32, LANES)(_PACKED if is_packed else list(range(LANES)))
 
     return Lanes(32)(), generate
 
