@@ -31,6 +31,6 @@ PRESETS: dict[str, ModelShape] = {
         potential_percent=8,
         activation_threshold=4,
         matching_threshold=3,
-        growth_target=7,
+        growth_target=6,
     ),
 }

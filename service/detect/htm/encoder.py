@@ -19,11 +19,11 @@ LABEL_BITS = 21
 
 # A feature sets a run of bits, so that near values share most of theirs. Each pair is the run's
 # length, and the buckets to the feature's mean size.
-JUMP = 7, 1.7  # The value less its quick average.
-HEIGHT = 4, 1.1  # The value less its slow average.
-SWING = 3, 1.2  # The quick average less the middle one.
-DRIFT = 3, 1.3  # The middle average less the slow one.
-MOTION = 3, 1.7  # The recent size of steps.
+JUMP = 7, 1.4  # The value less its quick average.
+HEIGHT = 4, 0.9  # The value less its slow average.
+SWING = 3, 1.0  # The quick average less the middle one.
+DRIFT = 3, 1.0  # The middle average less the slow one.
+MOTION = 3, 1.4  # The recent size of steps.
 FEATURES = 5
 QUICK, MIDDLE, SLOW, MOTION_SPAN = 3.0, 11.0, 36.0, 9.0  # Spans of the averages, in points.
 

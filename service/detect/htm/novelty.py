@@ -11,7 +11,7 @@ WEIGHTS = 0.22, 0.31, 0.47
 LEAST_DEVIATIONS = 0.007, 0.004, 0.0025
 START = 60.0  # Until then, the model's surprise is mostly its own ignorance.
 LEAST_PAST = 30.0
-MEMORY = 10_000.0
+MEMORY = 4000.0
 FADED = 1e-18  # Smaller numbers become zero, as arithmetic on subnormal ones is slow.
 
 NOVELTY = record("points", averages=len(SPANS), means=len(SPANS), variances=len(SPANS))

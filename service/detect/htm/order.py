@@ -12,7 +12,7 @@ from colonnade.service.detect.records import Record, record
 
 SPAN = 3.0  # Of the raw score's average.
 DEVIATIONS = 6.0  # The bar is so many above the average's mean,
-MARGIN = 0.14  # and this much more.
+MARGIN = 0.18  # and this much more.
 READY = 300.0  # Points, by which a loop has been learned.
 FORGETTING = 4.0  # The past is the last such part of the stream's life, when the model knew most,
 MEMORY = 2000.0  # and at most this many points.
