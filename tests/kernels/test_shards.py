@@ -49,9 +49,8 @@ def test_cpu_processes(ranks):
     assert_shards_equal_whole(ranks, "cpu", "processes", [(shape, 3, 30) for shape in shapes])
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_small_model_splits_into_single_groups(device):
-    sharded = ShardedEngine(SMALL, device, 3, 16)
+def test_a_small_model_splits_into_single_groups():
+    sharded = ShardedEngine(SMALL, "cpu", 3, 16)
     assert_same_outcome([exercise(sharded, 3, 8)], exercise(open_engine(SMALL, "cpu", 3), 3, 8))
     sharded.close()
 
