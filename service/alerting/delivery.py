@@ -81,7 +81,7 @@ class Sender:
             last, renewed = 0, 0
             while page := await self._read(partial(self._firing, after=last)):
                 last, firing = page
-                if firing:
+                if firing := [one for one in firing if outbox.is_for(self._receiver, one)]:
                     await self._post(client, firing)
                 renewed += len(firing)
                 await self._tell_news(client)  # Renewing a storm takes many seconds.

@@ -170,6 +170,7 @@ class Grouper:
         # Only muted members may be left, and receivers need not wait for those.
         news = [self._report(own, ended=group.ended or now)] if group.alert_labels else []
         group.due = group.alert_labels = None
+        group.told_critical = False
         group.names_deleted = False
         return news
 
@@ -182,8 +183,13 @@ class Grouper:
             group.due = group.told_at + SETTLING_SECONDS * SECOND
         else:
             group.due = None
+        # Unlike the group's own severity, this leaves out muted members.
+        is_critical = any(own.members[number].told_critical for number in own.unresolved)
         if group.due is None or now < group.due:
-            return []
+            if not (is_critical and group.alert_labels) or group.told_critical:
+                return []
+            group.told_critical = True
+            return [Report(replace(group, is_escalation=True), self._report(own).suspects)]
         if group.alert_labels is None:
             # Two servers with the same data agree on these, which they would not on an id.
             first = own.members[_ranked([m for m in own.members.values() if m.notified])[0][0]]
@@ -191,6 +197,7 @@ class Grouper:
         else:
             group.worsened += 1
         group.notified, group.due = True, None
+        group.told_critical |= is_critical
         group.told_at, group.told_deviations = now, deviations
         return [self._report(own)]
 

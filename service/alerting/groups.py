@@ -43,6 +43,8 @@ class Group:
     alert_labels: dict[str, str] | None = None
     told_at: int = 0
     told_deviations: list[tuple[int, float]] = field(default_factory=list)
+    told_critical: bool = False  # These two are as an incident's.
+    is_escalation: bool = False
     worsened: int = 0
     names_deleted: bool = False  # `alert_labels` are a deleted stream's, and needed to resolve it.
 

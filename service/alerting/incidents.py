@@ -11,6 +11,7 @@ import orjson
 from colonnade.service.alerting.readings import Reading
 from colonnade.service.store.history import Window
 from colonnade.service.types.clock import SECOND
+from colonnade.service.types.labels import exported
 from colonnade.service.types.settings import THRESHOLDS
 
 TABLE = "fleet_incidents"
@@ -106,6 +107,8 @@ class Incident:
     highest_score: float = 0.0
     told_at: int = 0
     told_deviation: float = 0.0
+    told_critical: bool = False  # Receivers of nothing less have been told.
+    is_escalation: bool = False  # Only in a notification: it is for those receivers alone.
     worsened: int = 0
     group: int | None = field(default=None, compare=False)
     acknowledged: Acknowledgement | None = None
@@ -131,7 +134,10 @@ class Incident:
         if "baseline" not in record:  # Version 0.1.0 came to expect trouble that lasted.
             is_other = (peak := points.get("peak")) and peak.field != record["top_field"]
             record["baseline"] = peak.expected if peak and is_other else record["expected"]
-        return cls(**record)
+        incident = cls(**record)
+        if "told_critical" not in record:
+            incident.told_critical = incident.notified and incident.severity() == "critical"
+        return incident
 
     def copy(self) -> Self:
         """Ten times quicker than `replace`, which a storm would notice."""
@@ -174,6 +180,13 @@ class Incident:
     def severity(self) -> Severity:
         is_critical = self.kind == "silence" or self.highest_score >= THRESHOLDS["paging"]
         return "critical" if is_critical else "warning"
+
+    def has_turned_critical(self) -> bool:
+        is_open = self.notified and not self.resolution
+        return is_open and not self.told_critical and self.severity() == "critical"
+
+    def alert_labels(self) -> dict[str, str]:
+        return exported(self.stream, {"alertname": f"Colonnade{self.kind.title()}", **self.labels})
 
     def summary(self) -> str:
         if self.kind == "silence":

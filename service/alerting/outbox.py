@@ -9,6 +9,7 @@ import orjson
 from colonnade.service.alerting.groups import Report
 from colonnade.service.alerting.incidents import Incident
 from colonnade.service.alerting.sections import Receiver
+from colonnade.service.types.labels import NAME
 
 SCHEMA = (
     """CREATE TABLE IF NOT EXISTS fleet_outbox (
@@ -25,7 +26,21 @@ SCHEMA = (
 def queue_of(receiver: Receiver) -> str:
     """A webhook's URL is often its secret, so it stays out of the data folder and its backups."""
     name = f"{receiver.alertmanager} {receiver.webhook}" + " groups" * (receiver.per == "group")
+    if receiver.match or receiver.min_severity != "warning":
+        name += f" {receiver.min_severity} {receiver.match}"
     return sha256(name.encode()).hexdigest()[:16]
+
+
+def is_for(receiver: Receiver, news: Incident | Report) -> bool:
+    """Neither test can stop holding, so a receiver hears the end of all that it has heard of."""
+    subject = news.group if isinstance(news, Report) else news
+    is_strict = receiver.min_severity == "critical"
+    if (is_strict and not subject.told_critical) or (subject.is_escalation and not is_strict):
+        return False
+    if not receiver.match:
+        return True
+    labels = (news.group.alert_labels or {}) if isinstance(news, Report) else news.alert_labels()
+    return receiver.selector.matches({NAME: labels.get("metric", ""), **labels})
 
 
 def enrol(db: sqlite3.Connection, receivers: Sequence[Receiver]) -> list[Receiver]:
@@ -46,8 +61,9 @@ def put(
 ) -> None:
     if not incidents and not reports:
         return
-    for queue, per in {queue_of(receiver): receiver.per for receiver in receivers}.items():
-        if news := reports if per == "group" else incidents:
+    for queue, receiver in {queue_of(receiver): receiver for receiver in receivers}.items():
+        offered: Sequence[Incident | Report] = reports if receiver.per == "group" else incidents
+        if news := [one for one in offered if is_for(receiver, one)]:
             db.execute(
                 "INSERT INTO fleet_outbox SELECT NULL, ?, ?, value FROM json_each(?) ORDER BY key",
                 (queue, now, orjson.dumps(news).decode()),

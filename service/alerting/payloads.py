@@ -12,7 +12,6 @@ from colonnade.service.alerting.groups import Report
 from colonnade.service.alerting.incidents import Incident, format_time
 from colonnade.service.alerting.sections import Receiver
 from colonnade.service.live.pacer import Paced
-from colonnade.service.types.labels import exported
 
 WEBHOOK_VERSION = 1
 SUSPECTS_IN_TEXT = 3
@@ -89,8 +88,7 @@ def _link(one: Incident | Report, dashboard: HttpUrl | None) -> str | None:
 
 
 def _of_incident(incident: Incident) -> tuple[dict[str, str], dict[str, object]]:
-    own = {"alertname": f"Colonnade{incident.kind.title()}", **incident.labels}
-    return exported(incident.stream, own), _annotations(incident)
+    return incident.alert_labels(), _annotations(incident)
 
 
 def _of_group(report: Report) -> tuple[dict[str, str], dict[str, object]]:

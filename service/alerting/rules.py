@@ -15,6 +15,7 @@ from colonnade.service.alerting.sections import (
     Duration,
     Endpoint,
     LabelName,
+    Match,
     Pause,
     Prometheus,
     Query,
@@ -42,7 +43,7 @@ class RulesError(ValueError):
 class Rule(Section):
     """Applies to what both `match` and `stream` select; with neither, to everything."""
 
-    match: str | None = Field(None, description="A PromQL selector.", examples=['up{job="api"}'])
+    match: Match = Field(None, description="A PromQL selector.", examples=['up{job="api"}'])
     stream: str | None = Field(None, description="A pattern for the id; `*` is any text.")
     keep: StrictBool | None = Field(None, description="False drops the series.")
     counter: StrictBool | None = Field(None, description="Whether to score the series' rate.")
@@ -64,15 +65,6 @@ class Rule(Section):
     @property
     def scope(self) -> Scope:
         return Scope(self.selector, self.stream)
-
-    @field_validator("match", mode="before")
-    @classmethod
-    def _check_match(cls, text: object) -> object:
-        if isinstance(text, dict):
-            raise ValueError("""put the selector in single quotes: '{job="api"}'""")
-        if isinstance(text, str):
-            Selector.parse(text)
-        return text
 
     @field_validator("settings")
     @classmethod

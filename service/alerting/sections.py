@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -18,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from colonnade.service.types.labels import is_label_name, is_metric_name
+from colonnade.service.types.labels import Selector, is_label_name, is_metric_name
 from colonnade.service.types.settings import Settings, duration_seconds
 
 # Scraped from us and written back, these would be scored, scraped and written back without end.
@@ -53,6 +54,15 @@ def _check_label_name(name: str) -> str:
     return name
 
 
+def _check_match(text: object) -> object:
+    if isinstance(text, dict):
+        raise ValueError("""put the selector in single quotes: '{job="api"}'""")
+    if isinstance(text, str):
+        Selector.parse(text)
+    return text
+
+
+Match = Annotated[str | None, BeforeValidator(_check_match)]
 Duration = Annotated[str, BeforeValidator(_check_duration), Field(examples=["10m"])]
 Pause = Annotated[str, BeforeValidator(_check_pause), Field(examples=["30s"])]
 LabelName = Annotated[str, AfterValidator(_check_label_name)]
@@ -103,6 +113,8 @@ class Receiver(Endpoint):
     alertmanager: HttpUrl | None = None
     webhook: HttpUrl | None = None
     per: Literal["incident", "group"] = Field("incident", description="What it is told of.")
+    match: Match = Field(None, description="A PromQL selector, for the labels of a notification.")
+    min_severity: Literal["warning", "critical"] = "warning"
     format: Format | None = Field(None, description="By default, by the webhook's host, or `json`.")
     page_when_worse: StrictBool | None = Field(
         None, description="A much worse turn is a new Alertmanager alert. By default, for groups."
@@ -123,6 +135,10 @@ class Receiver(Endpoint):
         address = self.alertmanager or self.webhook
         assert address
         return address
+
+    @cached_property
+    def selector(self) -> Selector:
+        return Selector.parse(self.match or "{}")
 
     @property
     def form(self) -> Format:

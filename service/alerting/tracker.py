@@ -6,6 +6,7 @@ The detector's episode says when a stream is in trouble. An incident only record
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -203,7 +204,8 @@ class Tracker:
         outbox.put(db, self._rules.notify, [], self._grouper.flush(db, now, is_tick), now)
 
     def _save_changes(self, db: sqlite3.Connection, now: int) -> None:
-        news = [self._as_told(one) for one in self._paced(self._news)]
+        escalations = self._escalate()
+        news = [*(self._as_told(one) for one in self._paced(self._news)), *escalations]
         changed = list(self._changed.values())
         for part in self._paced(_parts(len(changed))):
             for incident in changed[part]:
@@ -213,6 +215,17 @@ class Tracker:
             incidents.save(db, changed[part], now)
         for part in self._paced(_parts(len(news))):
             outbox.put(db, self._rules.notify, news[part], [], now)
+
+    def _escalate(self) -> list[Incident]:
+        """News of those that have turned critical, unless they have other news already."""
+        have_news, escalations = {one.id for one in self._news}, []
+        for incident in filter(Incident.has_turned_critical, self._changed.values()):
+            if incident.id in have_news:
+                incident.told_critical = True
+            elif not incident.acknowledged:
+                incident.told_critical = True
+                escalations.append(replace(incident, is_escalation=True))
+        return escalations
 
     def _load(self, db: sqlite3.Connection) -> None:
         found, self._last_id = incidents.read_open(db), incidents.last_id(db)
