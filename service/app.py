@@ -17,6 +17,7 @@ from colonnade.service.api.intake import Intake
 from colonnade.service.api.routes import (
     backup,
     docs,
+    events,
     forecast,
     health,
     history,
@@ -42,7 +43,7 @@ from colonnade.service.web.feed import feed_demo
 
 _ROUTES = (
     *(points, streams, forecast, relearn, history, health),
-    *(prometheus, otlp, incidents, suspects, maintenance, rules),
+    *(prometheus, otlp, incidents, suspects, maintenance, events, rules),
     *(backup, docs, web_routes),
 )
 

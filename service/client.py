@@ -110,6 +110,14 @@ class Relearned:
 
 
 @dataclass(frozen=True)
+class Event:
+    id: int
+    time: datetime
+    text: str
+    match: str | None = None  # Not given with an incident.
+
+
+@dataclass(frozen=True)
 class Incident:
     id: int
     status: str
@@ -137,6 +145,7 @@ class Incident:
     acknowledged: dict[str, Any] | None = None
     feedback: dict[str, Any] | None = None
     score: float | None = None  # Only among a group's suspects.
+    event: Event | None = None  # That it began soon after.
 
 
 @dataclass(frozen=True)
@@ -327,6 +336,16 @@ class Client:
     def delete_maintenance(self, window: int) -> None:
         self.request("DELETE", f"/v1/maintenance/{window:d}")
 
+    def events(self, start: Time | None = None, end: Time | None = None) -> Iterator[Event]:
+        """The latest first."""
+        found = self._pages("/v1/events", "events", "cursor", start=start, end=end)
+        return (_typed(Event, each) for each in found)
+
+    def add_event(self, text: str, match: str | None = None, time: Time | None = None) -> Event:
+        """Such as a deploy. An incident that begins soon after it says so."""
+        event = {"text": text, "match": match, "time": time}
+        return _typed(Event, self._send_json("POST", "/v1/events", event))
+
     def forecast(
         self,
         stream: str,
@@ -438,10 +457,12 @@ def _typed(kind: type[_Reply], document: Mapping[str, Any]) -> _Reply:
     known = {name: document[name] for name in kind.__dataclass_fields__ if name in document}
     known |= {
         name: datetime.fromisoformat(known[name])
-        for name in (*_TIMES, *_WINDOW_TIMES)
+        for name in (*_TIMES, *_WINDOW_TIMES, "time")
         if known.get(name)
     }
     known |= {name: _typed(Reading, known[name]) for name in ("latest", "peak") if known.get(name)}
+    if known.get("event"):
+        known["event"] = _typed(Event, known["event"])
     if "suspects" in known:
         known["suspects"] = [_typed(Incident, each) for each in known["suspects"]]
     return kind(**known)

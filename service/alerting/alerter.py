@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.service.alerting import erasure, groups, incidents, outbox, query_cursors
+from colonnade.service.alerting import erasure, events, groups, incidents, outbox, query_cursors
 from colonnade.service.alerting.configure import Applied, Configurer
 from colonnade.service.alerting.delivery import Sender
 from colonnade.service.alerting.endpoints import EndpointError, client_for
@@ -136,8 +136,9 @@ class Alerter:
         await asyncio.gather(*senders, return_exceptions=True)
 
     def recover(self, db: sqlite3.Connection) -> None:
-        for statement in (*incidents.SCHEMA, *groups.SCHEMA, *outbox.SCHEMA, *query_cursors.SCHEMA):
-            db.execute(statement)
+        for table in (incidents, groups, events, outbox, query_cursors):
+            for statement in table.SCHEMA:
+                db.execute(statement)
         # An empty batch, so that the first real one does not wait for the compiler.
         nothing = np.zeros(0, np.int64), np.zeros(1, np.int64), Rows.join([])
         self.tracker.scored(db, ScoredBatch(*nothing, clock.now()))
@@ -179,6 +180,7 @@ class Alerter:
         def prune(db: sqlite3.Connection) -> int:
             for table in (incidents.TABLE, groups.TABLE):
                 incidents.prune(db, table, clock.ago(self._core.config.history_age))
+            events.prune(db, clock.ago(self._core.config.history_age))
             return outbox.expire(db, clock.ago(DELIVERY_SECONDS))
 
         if expired := await self._core.follower.commit(prune):

@@ -36,6 +36,12 @@ class FeedbackDocument(BaseModel):
     note: str | None
 
 
+class EventNoteDocument(BaseModel):
+    id: int
+    time: str
+    text: str
+
+
 class IncidentDocument(BaseModel):
     id: int
     status: Literal["open", "resolved"]
@@ -62,6 +68,7 @@ class IncidentDocument(BaseModel):
     group: int | None
     acknowledged: AcknowledgementDocument | None
     feedback: FeedbackDocument | None
+    event: EventNoteDocument | None = Field(description="The latest that it began soon after.")
 
     @classmethod
     def of(cls, incident: Incident, **more: float) -> Self:
@@ -80,6 +87,7 @@ class IncidentDocument(BaseModel):
             "severity": incident.severity(),
             "latest": ReadingDocument.of(incident.latest),
             "peak": ReadingDocument.of(incident.peak),
+            "event": (event := incident.event) and event | {"time": format_time(event["time"])},
         }
         return cls.model_validate(vars(incident) | derived | marks | more)
 

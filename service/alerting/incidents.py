@@ -73,6 +73,12 @@ class Feedback(TypedDict):
     note: str | None
 
 
+class EventNote(TypedDict):
+    id: int
+    time: int
+    text: str
+
+
 @dataclass
 class Incident:
     """Stored as JSON, so the names are part of the data format. Times are in microseconds."""
@@ -113,6 +119,7 @@ class Incident:
     group: int | None = field(default=None, compare=False)
     acknowledged: Acknowledgement | None = None
     feedback: Feedback | None = None
+    event: EventNote | None = None  # That it began soon after.
     stream_key: int = 0  # Tells its stream from a later one with the same id.
     mark: dict[str, Any] | None = None  # What its stream was told to expect.
     marks_taken_back: int = 0
@@ -193,12 +200,20 @@ class Incident:
             what = f"no data since {format_time(self.started)[:19]}Z"
         else:
             what = self._cause() + self._numbers()
+        what += self._sequel()
         if self.resolution:
             return f"{self.stream}: {_ENDINGS[self.resolution]}, after {what}"
         return f"{self.stream}: {what}"
 
     def worst_value(self) -> float | None:
         return self.peak.value if self.peak else self.value
+
+    def _sequel(self) -> str:
+        if self.event is None:
+            return ""
+        minutes = (self.started - self.event["time"]) // (60 * SECOND)
+        text = " ".join(self.event["text"].split())  # A new line could pass for other news.
+        return f"; it began {f'{minutes} min' if minutes > 0 else 'just'} after “{text}”"
 
     def _cause(self) -> str:
         worst, usual = self.worst_value(), self.baseline
@@ -268,6 +283,15 @@ def expected(db: sqlite3.Connection, stream: str) -> list[Incident]:
         "ORDER BY json_extract(record, '$.feedback.at')"
     )
     return _parse(db.execute(query, (stream,)))
+
+
+def begun_between(db: sqlite3.Connection, start: int, end: int) -> list[Incident]:
+    """One is closed after it begins, so the index of closing times serves."""
+    query = (
+        "SELECT record FROM fleet_incidents "
+        "WHERE (closed IS NULL OR closed >= ?1) AND started BETWEEN ?1 AND ?2"
+    )
+    return _parse(db.execute(query, (start, end)))
 
 
 def resolved_members(db: sqlite3.Connection, groups: list[int]) -> list[Incident]:

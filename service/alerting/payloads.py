@@ -118,6 +118,7 @@ def _annotations(incident: Incident) -> dict[str, object]:
         "latest": incident.latest and incident.latest.value,
         "peak": incident.peak and incident.peak.value,
         "severity": incident.severity(),
+        "event": incident.event and incident.event["text"],
         "resolution": incident.resolution,
         "acknowledged": mark and " by ".join(filter(None, [format_time(mark["at"]), mark["by"]])),
     }

@@ -141,6 +141,7 @@ class Rules(Section):
     backfill_age: Duration = "15m"
     group_window: Duration = Field(default="5m", description="How close a group's starts are.")
     group_wait: Pause = Field(default="30s", description="How long a new group gathers, untold.")
+    event_window: Duration = Field(default="30m", description="How soon is soon after an event.")
     prometheus: Prometheus | None = Field(default=None, description="Answers the queries.")
     queries: tuple[Query, ...] = ()
     resource_labels: tuple[str, ...] = Field(
@@ -180,6 +181,10 @@ class Rules(Section):
     @cached_property
     def has_quantiles(self) -> bool:
         return any(rule.quantiles is not None for rule in self.rules)
+
+    @cached_property
+    def event_seconds(self) -> int:
+        return duration_seconds(self.event_window)
 
     @cached_property
     def backfill_seconds(self) -> int:

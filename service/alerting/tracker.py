@@ -14,6 +14,7 @@ import numpy as np
 
 from colonnade.service.alerting import (
     erasure,
+    events,
     groups,
     incidents,
     late_trouble,
@@ -190,6 +191,14 @@ class Tracker:
                 incident.marks_taken_back += incident.feedback["expected"]
                 incident.feedback, incident.mark, self._changed[number] = None, None, incident
 
+    def note_event(self, db: sqlite3.Connection, event: events.Event, now: int) -> None:
+        """A deploy is often recorded at its end, when incidents have begun already."""
+        with self._changing(db, now):
+            for stored in self._paced(events.incidents_after(db, event, self._rules.event_seconds)):
+                if (note := self._precedents.of(stored)) and note["id"] == event.id:
+                    one = stored if stored.resolution else self._open_of(stored.kind)[stored.stream]
+                    one.event, self._changed[one.id] = note, one
+
     @contextmanager
     def _changing(self, db: sqlite3.Connection, now: int, is_tick: bool = False) -> Iterator[None]:
         self.watchlist.make_room(self._table.capacity)
@@ -198,6 +207,7 @@ class Tracker:
         if self._last_id is None:
             self._load(db)
         self._changed, self._news = {}, []
+        self._precedents = events.Precedents(db, self._rules.event_seconds)
         yield
         if self._changed or self._news:
             self._save_changes(db, now)
@@ -392,6 +402,7 @@ class Tracker:
 
     def _open(self, incident: Incident) -> Incident:
         incident.id = self._last_id = (self._last_id or 0) + 1
+        incident.event = self._precedents.of(incident)
         self._open_of(incident.kind)[incident.stream] = incident
         self._join(incident)
         return incident

@@ -269,11 +269,13 @@ def test_the_ways_between_a_group_and_its_stream(any_page, server):
 def test_an_incident_from_before_groups_is_shown_alone(page, server):
     send(server, HOSTILE, outage(5))
     old = incident(server, HOSTILE) | {"group": None, "latest": None, "peak": None}
+    server.http.post("/v1/events", json={"text": HOSTILE, "time": old["started"]})
     none = {"groups": [], "next_cursor": None}
     page.route("**/v1/incident-groups?*", lambda route: route.fulfill(json=none))
     page.route("**/v1/incidents?*", lambda route: route.fulfill(json={"incidents": [old]}))
     enter(page, server)
     expect(page.locator(".incident h2")).to_have_text(HOSTILE)
+    expect(page.locator(".incident .lane")).to_contain_text(f"soon after “{HOSTILE}”")
     press(page, "Acknowledge")
     expect(page.get_by_role("button", name="✓ Acknowledged")).to_be_visible()
 

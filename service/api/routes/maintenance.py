@@ -91,19 +91,16 @@ async def delete_window(alerter: AlerterDep, id: Number) -> None:
 def _window(given: NewWindow) -> MaintenanceWindow:
     if bool(given.streams) == bool(given.match or given.stream):
         raise invalid("match", 'give `match`, `stream` ("*" is every one), or else `streams`')
-    try:
-        matches(["any"], Selector.parse(given.match or "{}"))
-    except ValueError as error:
-        raise invalid("match", str(error)) from None
+    check_selector(given.match)
     if given.time_zone != "UTC" and given.time_zone not in zone_names():
         raise invalid("time_zone", f"{quote(given.time_zone)} is not a zone such as Europe/Paris")
     if (given.end is None) == (given.duration is None):
         raise invalid("duration", "give either `duration` or `end`")
     now = clock.now()
-    start = now if given.start is None else _time(given.start, "start", now)
+    start = now if given.start is None else checked_time(given.start, "start", now)
     length = duration_seconds(given.duration or "0s") * clock.SECOND
-    end = start + length if given.end is None else _time(given.end, "end", now)
-    until = None if given.until is None else _time(given.until, "until", now)
+    end = start + length if given.end is None else checked_time(given.end, "end", now)
+    until = None if given.until is None else checked_time(given.until, "until", now)
     if end <= start:
         raise invalid("end", "it must come after `start`")
     if given.every and duration_seconds(given.every) * clock.SECOND <= end - start:
@@ -118,7 +115,14 @@ def _window(given: NewWindow) -> MaintenanceWindow:
     return window
 
 
-def _time(given: object, field: str, now: int) -> int:
+def check_selector(match: str | None) -> None:
+    try:
+        matches(["any"], Selector.parse(match or "{}"))
+    except ValueError as error:
+        raise invalid("match", str(error)) from None
+
+
+def checked_time(given: object, field: str, now: int) -> int:
     if not 0 <= (time := parse_time(given, field)) <= now + MAX_DURATION_DAYS * 86_400_000_000:
         raise invalid(field, "give a time from 1970 to a century ahead; epoch times are in seconds")
     return time

@@ -160,7 +160,8 @@ function groupItem(group) {
 function incidentLane(incident, index, group) {
   const { stream, field, started, ended, resolution } = incident;
   const isOneOfMany = group.incidents > 1;
-  const note = [`${causeText(incident)} from ${moment(seconds(started))}`, valueText(incident), incident.feedback?.note];
+  const note = [`${causeText(incident)} from ${moment(seconds(started))}`, valueText(incident),
+    incident.event && `soon after “${incident.event.text}”`, incident.feedback?.note];
   return {
     stream,
     field,
