@@ -60,15 +60,13 @@ def test_history_meets_the_rules_and_live_samples_continue_it(server, source, mo
     assert [point["value"] for point in points] == [4.0] * 599 and points[-1]["status"] == "ok"
 
 
-def test_where_live_data_came_first_the_stream_is_deleted_and_taught_anew(server, source):
+def test_where_live_data_came_first_the_stream_relearns(server, source):
     server.http.delete(path_of(LOAD))
     labels = {"__name__": "load", "job": "shop", "site": "eu"}
     write(server.http, series(labels, (int(time.time() * 1000), 1.0)))
-    result = run(server, source, 'load{job!~"t.*"}')
-    assert result.exit_code == 1 and "delete the stream and then backfill" in result.stderr
-    server.http.delete(path_of(LOAD)).raise_for_status()
-    assert run(server, source, 'load{job="shop"}').exit_code == 0
-    assert len(history(server.http, LOAD)) == 600
+    assert run(server, source, 'load{job!~"t.*"}').exit_code == 0
+    assert [point["value"] for point in history(server.http, LOAD)] == [*VALUES, 1.0]
+    assert server.http.post(f"{path_of(LOAD)}/relearn").json()["points_seen"] == 601
 
 
 def test_mistakes_are_explained(server, source):

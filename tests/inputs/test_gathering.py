@@ -54,16 +54,16 @@ def send_together(http, monkeypatch, *requests):
 
 def test_they_share_a_launch_and_each_is_told_only_its_own_faults(http, monkeypatch):
     before = launches(http)
-    sound, late, early = send_together(
+    sound, invalid, early = send_together(
         http,
         monkeypatch,
         [series("a_total", (NOW + 2000, 4.0), (NOW + 3000, 9.0))],
-        [series("b_total", (NOW + 2000, 8.0)), series("c", (NOW - 1000, 1.0))],
+        [series("b_total", (NOW + 2000, 8.0)), series("c", (2**62, 1.0))],
         [series("d", (NOW + 2000, 5.0), (-1, 1.0))],
     )
     assert launches(http) == before + 1
     assert sound == (2, 0)
-    assert late.detail.startswith("refused 1 series") and "'c': a newer sample" in late.detail
+    assert invalid.detail.startswith("refused 1 series") and "'c': its timestamp" in invalid.detail
     assert early.detail.startswith("refused 1 series") and "'d': its timestamp" in early.detail
     assert [values(http, name) for name in NAMES] == [[1, 3, 5], [1, 7], [0, 1], [0, 1, 5]]
     assert scraped(http, "colonnade_remote_write_samples_total", outcome="refused")[0].value == 2

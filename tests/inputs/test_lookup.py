@@ -4,9 +4,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from colonnade.service.inputs.prometheus.late_samples import KEPT
 from colonnade.service.inputs.prometheus.lookup import merge, order_by
 from colonnade.service.inputs.prometheus.rates import SERIES
-from colonnade.service.inputs.prometheus.series import SeriesTable
+from colonnade.service.inputs.prometheus.series import Records, SeriesTable
 
 names = st.lists(st.tuples(st.integers(-2, 2), st.integers(-3, 3)), max_size=12)
 
@@ -33,7 +34,7 @@ def test_a_merge_prefers_what_is_known(known, new):
 def test_the_table_stays_sorted_and_keeps_each_latest_record(updates):
     table, latest = SeriesTable(), {}
     for time, pairs in enumerate(updates):
-        table.update(records(sorted(set(pairs)), time))
+        table.update(Records(records(sorted(set(pairs)), time), np.empty(0, KEPT)))
         latest |= dict.fromkeys(pairs, time)
     expected = [(*pair, latest[pair]) for pair in sorted(latest)]
-    assert table._records[["stream", "key", "time"]].tolist() == expected
+    assert table._series.records[["stream", "key", "time"]].tolist() == expected

@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -72,20 +73,36 @@ def test_a_refused_series_never_fails_the_others(http, refused, cause):
 
 
 @pytest.mark.parametrize("name", ["tardy", "tardy_total"])
-def test_history_that_comes_too_late_is_refused_and_a_retry_is_not(http, name):
-    live = series(name, (NOW, 1.0), (NOW + 1000, 2.0))
-    assert [write(http, live).status_code for _ in range(2)] == [204, 204]
-    before = history(http, name)
-    reply = write(http, series(name, (NOW - 2000, 0.0), (NOW - 1000, 0.5)))
-    assert reply.status_code == 400 and "a newer sample came first" in reply.json()["detail"]
-    assert history(http, name) == before
+def test_history_that_overlaps_live_samples_is_stored_once_and_counted(http, name):
+    def counts():
+        found = scraped(http, "colonnade_remote_write_samples_total")
+        return Counter({one.labels["outcome"]: int(one.value) for one in found})
+
+    samples = [(NOW + 1000 * step, 3.0 * step) for step in range(6)]
+    write(http, series(name, *samples[4:])).raise_for_status()
+    before, is_counter = counts(), name.endswith("_total")
+    write(http, series(name, *samples)).raise_for_status()
+    assert counts() - before == Counter(point=4 - is_counter, absorbed=is_counter, repeated=2)
+    stored, before = history(http, name), counts()
+    assert values(http, name) == ([3.0] * 5 if is_counter else [value for _, value in samples])
+    write(http, series(name, *samples)).raise_for_status()
+    assert history(http, name) == stored and counts() - before == Counter(repeated=6)
 
 
-def test_a_sample_behind_a_point_from_another_route_is_refused(http):
-    post(http, "shared", [NOW / 1000], [1.0])
-    assert write(http, series("shared", (NOW, 1.0))).status_code == 204
-    post(http, "shared", [NOW / 1000 + 2], [1.0])
-    assert write(http, series("shared", (NOW + 1000, 1.0))).status_code == 400
+def test_a_sample_behind_a_point_from_another_route_is_kept(http):
+    post(http, "shared", [NOW / 1000 + 2], [2.0])
+    assert write(http, series("shared", (NOW + 1000, 1.0))).status_code == 204
+    assert values(http, "shared") == [1.0, 2.0]
+
+
+def test_an_early_sample_blocks_no_series(http):
+    now = int(time.time()) * 1000
+    for step in range(12):
+        stamp = now + 540_000 if step == 6 else now - 1000 * (12 - step)
+        write(http, series("hasty", (stamp, step)), series("hasty_total", (stamp, 2 * step)))
+    assert values(http, "hasty") == [*range(6), *range(7, 12), 6]
+    assert values(http, "hasty_total")[:-1] == pytest.approx([2.0] * 10)
+    assert {one["status"] for one in history(http, "hasty_total")} == {"warming_up"}
 
 
 def test_another_source_shares_the_rules_and_may_name_its_counters(http):

@@ -20,7 +20,7 @@ class Receiver:
     def __init__(self, **rule):
         self.router = Router(Rules.model_validate({"rules": [rule]}))
         self.connection = sqlite3.connect(":memory:")
-        self.connection.execute(SCHEMA)
+        self.connection.executescript(";".join(SCHEMA))
         self.restart()
 
     def restart(self):
@@ -184,13 +184,94 @@ def test_restarts_and_retries_change_no_point(rule, monkeypatch):
     assert steady.connection.execute("SELECT count(*) FROM fleet_series").fetchone()[0] < 12
 
 
-def test_a_removed_stream_takes_older_samples_again():
+def test_a_removed_stream_starts_afresh():
     receiver = Receiver()
-    receiver.send(("a", 100, 1.0), ("b", 100, 1.0))
+    for time in (100, 110, 200):
+        receiver.send(("a", time, 1.0), ("b", time, 1.0))
     removed = ['x_total{pod="a"}']
     receiver.log.erase(receiver.connection, receiver.table.members(removed), NOW)
     receiver.table.remove(removed)
-    older = [(pod, time, float(time)) for pod in "ab" for time in (10, 20)]
-    assert receiver.send(*older, commit=False) == [(20, 1.0)]
-    receiver.restart()
-    assert receiver.send(*older) == [(20, 1.0)]
+    for _ in range(2):
+        assert list(map(len, receiver.table.members(removed))) == [0, 0]
+        assert receiver.send(("a", 210, 21.0), ("b", 210, 11.0), commit=False) == [(210, 1.0)]
+        receiver.restart()
+
+
+STEPS = np.arange(300)
+RATES = 5.0 + STEPS // 100 * 20  # From the sample before.
+TOTALS = np.cumsum(10 * RATES)
+ARRIVALS = {
+    "jitter": 10 * STEPS + np.random.default_rng(0).uniform(0, 30, 300),
+    "lagging sender": 10 * STEPS + 60 * (STEPS % 2),
+    "outage": np.where((STEPS > 50) & (STEPS < 250), 2600 + STEPS / 2, 10 * STEPS),
+    "backfill": np.where(STEPS < 280, 3000 + STEPS, STEPS),
+    "newest part first": STEPS - 100 * (STEPS // 20),
+    "shuffled parts": STEPS + 1000 * np.random.default_rng(0).permutation(15).repeat(20),
+}
+
+
+def stored_points(receiver, samples, arrivals, size, name="x_total"):
+    """By time. The first point for a time stays, as in a stream."""
+    order, points = np.argsort(arrivals, kind="stable"), {}
+    for number, first in enumerate(range(0, len(order), size)):
+        sent = [samples[row] for row in order[first : first + size]]
+        points = dict(receiver.send(*sent, name=name)) | points
+        if number % 7 == 0:
+            receiver.restart()
+    return dict(sorted(points.items()))
+
+
+@pytest.mark.parametrize("size", [1, 5])
+@pytest.mark.parametrize("disorder", ARRIVALS)
+def test_a_counter_gets_its_rates_in_any_order(disorder, size):
+    samples = [("a", 1000 + 10 * step, TOTALS[step]) for step in STEPS]
+    points = stored_points(Receiver(), samples, ARRIVALS[disorder], size)
+    assert list(points) == [time for _, time, _ in samples[1:]]
+    # A sample that overtook others has the mean rate since the last that had come.
+    rates = np.array([*points.values()])
+    assert rates.min() >= 5 and rates.max() <= 45
+    assert np.count_nonzero(rates != RATES[1:]) <= (15 if disorder == "shuffled parts" else 5)
+
+
+def test_late_samples_keep_their_rates_across_a_restart_of_the_counter():
+    totals = np.where(STEPS < 150, 1e6 + 50 * STEPS, 50 * (STEPS - 149))
+    samples = [("a", 1000 + 10 * step, totals[step]) for step in STEPS]
+    points = stored_points(Receiver(), samples, ARRIVALS["outage"], 1)
+    del points[3500]  # The first after the outage, which cannot know when the restart was.
+    assert set(points.values()) == {5.0} and len(points) == 298
+
+
+def test_a_counter_passes_an_early_timestamp_with_no_spike():
+    samples = [("a", 10 * step + 545 * (step == 20), 50.0 * step) for step in range(100)]
+    points = stored_points(Receiver(), samples, range(100), 1)
+    del points[745]
+    assert list(points.values()) == pytest.approx([5.0] * 98)
+
+
+def test_series_in_order_keep_no_samples():
+    receiver = Receiver()
+    for time in range(100, 200, 10):
+        receiver.send(("a", time, float(time)))
+    assert not len(receiver.table.members(['x_total{pod="a"}']).kept)
+
+
+@pytest.mark.parametrize("name", ["x", "x_total"])
+@pytest.mark.parametrize("disorder", ["jitter", "outage", "backfill"])
+def test_merged_series_get_their_sums_in_any_order(disorder, name):
+    own = TOTALS if name == "x_total" else RATES
+    samples = [(str(pod), 1000 + 10 * step + pod, own[step]) for step in STEPS for pod in range(3)]
+    arrivals = ARRIVALS[disorder].repeat(3)
+    if disorder == "jitter":
+        arrivals = 10 * STEPS.repeat(3) + np.random.default_rng(0).uniform(0, 30, 900)
+    points = stored_points(Receiver(drop_labels=["pod"], merge="sum"), samples, arrivals, 6, name)
+    right = [value == 3 * RATES[(time - 1000) // 10] for time, value in points.items()]
+    assert 294 <= len(points) <= 303 and right.count(False) <= 8
+    assert min(points.values()) >= 15
+
+
+def test_the_history_of_pods_that_are_gone_reaches_their_merged_stream():
+    receiver = Receiver(drop_labels=["pod"], merge="sum")
+    receiver.gauges(*[(pod, time, 1.0) for pod in "ab" for time in (90_000, 90_010)])
+    old = [(f"old{pod}", time + pod, 2.0) for time in range(0, 1000, 10) for pod in range(3)]
+    points = stored_points(receiver, old, range(300), 30, "x")
+    assert len(points) == 99 and set(points.values()) == {6.0}

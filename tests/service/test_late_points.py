@@ -78,8 +78,6 @@ DISORDERS = {
 @pytest.mark.parametrize("disorder", DISORDERS)
 def test_every_point_is_kept_and_the_faults_are_found(http, disorder):
     streams, false_alerts = generated(), 0
-    if disorder == "lagging sender":
-        del streams["counter"]  # The detector does not yet follow a change of cadence.
     send(http, streams, *DISORDERS[disorder])
     for name, values in streams.items():
         results = history(http, name)

@@ -25,7 +25,7 @@ from colonnade.service.alerting.rules import Rules
 from colonnade.service.alerting.sections import Prometheus, Query
 from colonnade.service.inputs.prometheus import query_api
 from colonnade.service.inputs.prometheus.query_api import QueryError
-from colonnade.service.inputs.prometheus.remote_write import TOO_LATE, RemoteWrite, describe
+from colonnade.service.inputs.prometheus.remote_write import RemoteWrite, describe
 from colonnade.service.live.core import Core
 from colonnade.service.types.clock import SECOND
 from colonnade.service.types.problems import Problem
@@ -160,8 +160,6 @@ class _Poller:
         faults = await self._shared.remote_write.ingest(lambda: answer.samples) if count else []
         await core.follower.commit(partial(query_cursors.advance, query=query, done=last))
         self._done, self._current = last, answer.current
-        # A changed expression reads history again, which the streams that it already had refuse.
-        faults = [fault for fault in faults if fault[1] != TOO_LATE or first > self._began]
         error, self._error = self._error, describe(faults) if faults else None
         if self._error and self._error != error:
             log.warning("query %s: %s", query.name, self._error)

@@ -7,7 +7,7 @@ from colonnade.kernels.jit import jit
 from colonnade.service.inputs.prometheus.labelled import STALE_MARKER
 
 MERGES = (None, "mean", "sum", "max")
-_ALONE, _MEAN, _SUM, _MAX = range(len(MERGES))
+ALONE, _MEAN, _SUM, _MAX = range(len(MERGES))
 
 NEVER = -1
 # A merged series counts for this long after its last sample, as it would in a PromQL query.
@@ -15,6 +15,8 @@ LOOKBACK_MS = 300_000
 # A sum waits while this share of its members has come or gone within so many scrapes,
 # unless it has changed by a greater factor than that could explain.
 UNSETTLED_SHARE, UNSETTLED_SCRAPES, EXPLICABLE_FACTOR = 0.05, 2.5, 3.0
+GAP_INTERVALS = 1.5  # After so many of the interval before, a sample may be missing.
+EARLY_MS = 60_000  # A timestamp may have been wrong if the next is this much older.
 
 # All that is remembered of a series. Stored as it is, so the layout is part of the data format.
 SERIES = np.dtype(
@@ -29,6 +31,7 @@ SERIES = np.dtype(
         ("sample", "<f8"),
         ("value", "<f8"),  # The sample, or a counter's rate.
         ("point", "<f8"),  # The value that it made at `emitted`.
+        # A lone counter has its first sample, which had no rate, in `moved` and `point`.
         ("counter", "?"),
         ("merge", "u1"),
         ("ended", "?"),
@@ -37,7 +40,8 @@ SERIES = np.dtype(
 
 # What became of a sample; the names label a metric.
 OUTCOMES = ("point", "absorbed", "repeated", "stale", "refused")
-POINT, ABSORBED, REPEATED, STALE, LATE = range(len(OUTCOMES))
+POINT, ABSORBED, REPEATED, STALE = range(4)
+LATE = len(OUTCOMES)  # Until `late_samples` has settled it.
 
 Series = NDArray[np.void]
 Integers = NDArray[np.int64]
@@ -46,40 +50,47 @@ Floats = NDArray[np.float64]
 
 @jit
 def convert(
-    series: Series,
-    owners: Integers,
-    times: Integers,
-    samples: Floats,
-    starts: Integers,
-    outcomes: Integers,
-) -> None:
-    """Advance `series`, and replace each sample that makes a point by the point's value.
+    series: Series, owners: Integers, times: Integers, samples: Floats, starts: Integers, now: int
+) -> tuple[Integers, Floats, NDArray[np.bool_]]:
+    """Advance `series`. Gives each sample's outcome, its point's value, and whether a gap precedes.
 
     `series` is sorted by stream and has every member of each. The samples, of `series[owners]`,
     are sorted by stream and then by time.
     """
-    bits = samples.view(np.int64)
+    outcomes, values = np.empty(len(owners), np.int64), samples.copy()
+    bits, follow_gaps = samples.view(np.int64), np.zeros(len(owners), np.bool_)
     first = stop = leader = due = NEVER
     for row, owner in enumerate(owners):
         if owner >= stop:
-            first, stop, leader = _members(series, owner)
+            first, stop, leader = members_of(series, owner)
         one, time = series[owner], times[row]
+        if time < one["time"] - EARLY_MS:
+            _take_back_early(series, owner, time, samples[row], now)
         known, has_value = np.isfinite(one["value"]), True
-        if time <= one["time"]:
-            outcomes[row] = REPEATED if time == one["time"] else LATE
+        is_plain = one["merge"] == ALONE and not one["counter"]
+        if time == one["time"]:
+            outcomes[row] = REPEATED
+        elif time < one["time"]:
+            outcomes[row] = STALE if bits[row] == STALE_MARKER else POINT if is_plain else LATE
         elif bits[row] == STALE_MARKER:
             _move_to(series, owner, time)
             one["value"], one["ended"] = np.nan, True
             outcomes[row] = STALE
         else:
+            is_leap = one["time"] != NEVER and time - one["time"] > GAP_INTERVALS * one["interval"]
+            if one["time"] == NEVER and one["merge"] == ALONE and one["counter"]:
+                one["moved"], one["point"] = time, samples[row]
             has_value = _advance(series, owner, time, samples[row], starts[row])
-            outcomes[row] = ABSORBED
-            if one["merge"] == _ALONE:
+            outcomes[row], follow_gaps[row] = ABSORBED, is_leap and not is_plain
+            if one["merge"] == ALONE:
                 if has_value:
-                    samples[row], outcomes[row] = one["value"], POINT
+                    values[row], outcomes[row] = one["value"], POINT
+            elif time < series[leader]["emitted"] - LOOKBACK_MS:
+                outcomes[row] = LATE  # For its stream, as the history of a pod that is gone is.
             # A series leads from its second value on, when its peers have all had their first.
-            elif known and due == NEVER and _leads(series, owner, leader, time):
-                due = row
+            # Seen from a timestamp that has leapt into the future, they would all be out of date.
+            elif known and due == NEVER and not (is_leap and time > now + EARLY_MS):
+                due = row if _leads(series, owner, leader, time) else NEVER
         moved = known != np.isfinite(one["value"]) or not has_value
         if moved and series[leader]["emitted"] != NEVER:
             one["moved"] = time
@@ -88,13 +99,32 @@ def convert(
         if due != NEVER and last:
             value = _combine(series, first, stop, owners[due])
             if not _waits(series, first, stop, owners[due], leader, value):
-                leader, samples[due], outcomes[due] = owners[due], value, POINT
+                leader, values[due], outcomes[due] = owners[due], value, POINT
                 series[leader]["emitted"], series[leader]["point"] = time, value
             due = NEVER
+    return outcomes, values, follow_gaps
 
 
 @jit
-def _members(series: Series, member: int) -> tuple[int, int, int]:
+def _take_back_early(series: Series, owner: int, time: int, sample: float, now: int) -> None:
+    """Forget the series' latest sample if this one shows that its timestamp was early.
+
+    Otherwise the rate after it would count all the increase since it was really taken.
+    """
+    one = series[owner]
+    previous = one["time"] - one["interval"]
+    before = one["sample"] - min(one["value"] * one["interval"] / 1000.0, one["sample"])
+    is_future = one["time"] > now + EARLY_MS and (time > previous or abs(time - now) <= EARLY_MS)
+    # A counter cannot have been higher before, unless it restarted, and then `before` is zero.
+    is_higher = one["counter"] and sample > one["sample"] and before > 1e-9 * one["sample"]
+    if one["ended"] or not (is_future or (is_higher and time > previous)):
+        return
+    one["time"], one["sample"] = (previous, before) if time > previous else (NEVER, np.nan)
+    one["emitted"] = min(one["emitted"], time - 1)
+
+
+@jit
+def members_of(series: Series, member: int) -> tuple[int, int, int]:
     """The range of a stream's series, and the one that made its latest point."""
     stream, first = series[member]["stream"], member
     while first > 0 and series[first - 1]["stream"] == stream:
@@ -154,6 +184,11 @@ def _combine(series: Series, first: int, stop: int, leader: int) -> float:
         one = series[member]
         if np.isfinite(one["value"]) and now - one["time"] <= LOOKBACK_MS:
             count, total, highest = count + 1, total + one["value"], max(highest, one["value"])
+    return merged(merge, count, total, highest)
+
+
+@jit
+def merged(merge: int, count: int, total: float, highest: float) -> float:
     if count == 0:
         return np.nan
     return highest if merge == _MAX else total if merge == _SUM else total / count

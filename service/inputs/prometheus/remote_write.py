@@ -40,7 +40,6 @@ FAULTS_NAMED = 3
 TIDYING_SECONDS = 600
 _HEAVY_SERIES = 10_000  # Fewer are remembered in less than a millisecond.
 _GATHERED_SAMPLES = 40_000  # More would leave the stages too few batches to overlap.
-TOO_LATE = "a newer sample came first; to teach it history, delete the stream and then backfill"
 
 
 class RemoteWrite(Observer):
@@ -64,7 +63,8 @@ class RemoteWrite(Observer):
         self.router = Router(rules)
 
     def recover(self, db: sqlite3.Connection) -> None:
-        db.execute(SCHEMA)
+        for statement in SCHEMA:
+            db.execute(statement)
         db.execute(stage.SCHEMA)
         self._table.update(self._log.compact(db, _now()))
 
@@ -193,7 +193,7 @@ class RemoteWrite(Observer):
             raise _try_again(problem.detail) if problem.status in RETRYABLE else problem from None
         if made.ended:
             core.idle(made.ended)  # A stream's last point, if it was here, has undone that.
-        heavy = len(made.changed) >= _HEAVY_SERIES or bool(outcome.refused)
+        heavy = len(made.changed.series) >= _HEAVY_SERIES or bool(outcome.refused)
         return await off_loop(heavy, self._settle, samples, made, outcome)
 
     def _convert(self, requests: list[Samples]) -> tuple[Samples, Conversion]:
@@ -206,22 +206,17 @@ class RemoteWrite(Observer):
     def _settle(self, samples: Samples, made: Conversion, outcome: Outcome) -> list[Fault]:
         """Remember the series whose points were committed."""
         changed, statuses = made.changed, outcome.rows.records["status"]
-        ids, index = made.submission.ids, made.submission.index
+        ids = made.submission.ids
         refused = [(ids[place], why.detail) for place, why in outcome.refused.items()]
-        if refused:
-            changed = changed.compress(~np.isin(changed["stream"], [digest(s) for s, _ in refused]))
-        self._table.update(changed)
-        self._count(samples, made, statuses)
-        late = made.late.tolist()
-        if len(overtaken := index[statuses == Status.OUT_OF_ORDER]):
-            late += ids.take(np.unique(overtaken))
-        return [*refused, *((stream, TOO_LATE) for stream in late)]
+        self._table.update(changed.without([name for name, _ in refused]) if refused else changed)
+        self._count(samples, made, np.delete(statuses, made.owed) if len(made.owed) else statuses)
+        return refused
 
     def _count(self, samples: Samples, made: Conversion, statuses: NDArray[np.uint8]) -> None:
         outcomes = np.bincount(made.outcomes, minlength=len(OUTCOMES)).tolist()
         points = np.bincount(statuses, minlength=REFUSED + 1).tolist()
         counts = dict(zip(OUTCOMES, outcomes, strict=True), dropped=samples.dropped)
-        lost, repeated = points[REFUSED] + points[Status.OUT_OF_ORDER], points[Status.DUPLICATE]
+        lost, repeated = points[REFUSED], points[Status.DUPLICATE]
         counts["point"] -= lost + repeated
         counts["refused"] += lost + samples.refused
         counts["repeated"] += repeated

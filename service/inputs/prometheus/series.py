@@ -7,10 +7,13 @@ transaction. So a retry, or a restart, computes the same rates as the first atte
 import sqlite3
 from dataclasses import dataclass
 from threading import Lock
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colonnade.service.inputs.prometheus.labelled import digest
+from colonnade.service.inputs.prometheus.late_samples import DISORDER_MS, KEPT, Arrivals, settle
 from colonnade.service.inputs.prometheus.lookup import (
     mark_newest,
     merge,
@@ -20,8 +23,8 @@ from colonnade.service.inputs.prometheus.lookup import (
 )
 from colonnade.service.inputs.prometheus.rates import (
     LATE,
+    NEVER,
     POINT,
-    REPEATED,
     SERIES,
     STALE,
     Integers,
@@ -31,9 +34,12 @@ from colonnade.service.inputs.prometheus.rates import (
 from colonnade.service.inputs.prometheus.router import Samples
 from colonnade.service.live.ids import Ids
 from colonnade.service.live.submission import Submission
-from colonnade.service.store.rows import opaque
+from colonnade.service.store.rows import opaque, spans
 
-SCHEMA = "CREATE TABLE IF NOT EXISTS fleet_series (id INTEGER PRIMARY KEY, records BLOB NOT NULL)"
+SCHEMA = [
+    f"CREATE TABLE IF NOT EXISTS {table} (id INTEGER PRIMARY KEY, records BLOB NOT NULL)"
+    for table in ("fleet_series", "fleet_kept_samples")
+]
 
 FORGET_AFTER_MS = 86_400_000
 LOG_RECORDS = 100_000  # The log is compacted when it has this many, or thrice the live ones.
@@ -41,20 +47,49 @@ LOG_RECORDS = 100_000  # The log is compacted when it has this many, or thrice t
 _NO_IDS = Ids.of([])
 
 
+class Records(NamedTuple):
+    """Each is sorted by stream and key, and has no series twice."""
+
+    series: Series
+    kept: Series  # Of `late_samples.KEPT`, for the few series that have any.
+
+    def without(self, streams: list[str]) -> "Records":
+        hashes = list(map(digest, streams))
+        return Records(*(each.compress(~np.isin(each["stream"], hashes)) for each in self))
+
+
 @dataclass(frozen=True)
 class Conversion:
     submission: Submission
     outcomes: Integers  # One for each sample, in no order.
-    changed: Series  # Sorted, as the table is.
+    owed: Integers  # The rows of `submission` whose samples came in earlier requests.
+    changed: Records
     ended: Ids  # Streams whose last series has ended.
-    late: Ids  # Streams with a sample that is older than its series' latest.
+
+
+class _Sorted:
+    """Records by stream and key."""
+
+    def __init__(self, layout: np.dtype[np.void]) -> None:
+        self.replace(np.empty(0, layout))
+
+    def replace(self, records: Series) -> None:
+        # A search of the field itself would first copy it.
+        self.records, self.streams = records, records["stream"].copy()
+
+    def update(self, records: Series) -> None:
+        places = overwrite(self.records, self.streams, records)
+        if len(new := np.flatnonzero(places >= 0)):
+            table = np.insert(opaque(self.records), places[new], opaque(records)[new])
+            self.replace(table.view(records.dtype))
 
 
 class SeriesTable:
-    """The committed records, sorted by stream and key. Any thread may use it."""
+    """The committed records. Any thread may use it."""
 
     def __init__(self) -> None:
-        self._keep(np.empty(0, SERIES))
+        self._tables = self._series, self._kept = _Sorted(SERIES), _Sorted(KEPT)
+        self._disordered = 0  # When the last late sample arrived.
         self._lock = Lock()
 
     def convert(self, samples: Samples, now: int) -> Conversion:
@@ -62,97 +97,153 @@ class SeriesTable:
         blanks, owners = samples.blanks, samples.owners
         order = order_by(blanks["stream"], blanks["key"])  # Members are summed in order of key.
         with self._lock:
-            series, places = merge(self._records, self._streams, blanks, order)
+            series, places = merge(self._series.records, self._series.streams, blanks, order)
         streams = series["stream"].copy()
         order = order_by(streams[places[owners]], samples.times)
-        owners, times, values = owners[order], samples.times[order], samples.values[order]
-        members, outcomes = places[owners], np.empty(len(order), np.int64)
-        convert(series, members, times, values, samples.all_starts()[order], outcomes)
+        owners, times, given = owners[order], samples.times[order], samples.values[order]
+        members = places[owners]
+        starts = samples.all_starts()[order]
+        outcomes, values, follow_gaps = convert(series, members, times, given, starts, now)
         series["arrived"][members] = now
-        if len(late := np.flatnonzero(outcomes == LATE)):
-            # A retry reaches its series' latest sample. History that came too late does not.
-            outcomes[late[np.isin(members[late], members[outcomes == REPEATED])]] = REPEATED
-            late = np.unique(owners[outcomes == LATE])
         if len(stale := owners[outcomes == STALE]):
             stale = stale[~np.isin(blanks["stream"][stale], streams[~series["ended"]])]
 
+        arrivals = Arrivals(members, times, given, follow_gaps, outcomes, values)
+        kept, extra = self._settle_late(series, streams, arrivals, now)
         points, touched = np.flatnonzero(outcomes == POINT), np.zeros(len(series), np.bool_)
+        times, values, owed = times[points], values[points], points[:0]
+        if extra is not None:
+            at = points.searchsorted(extra.owners)
+            times, values = np.insert(times, at, extra.times), np.insert(values, at, extra.values)
+            points, owed = np.insert(points, at, extra.owners), at + np.arange(len(at))
         firsts, touched[members] = run_starts(streams[members[points]]), True
         ids, index = samples.ids(owners[points[firsts]]), np.cumsum(firsts, dtype=np.int32) - 1
         return Conversion(
-            Submission(ids, index, times[points] * 1000, values[points]),
+            Submission(ids, index, times * 1000, values),
             outcomes,
-            series if touched.all() else series.compress(touched),
+            owed,
+            Records(series if touched.all() else series.compress(touched), kept),
             samples.ids(stale) if len(stale) else _NO_IDS,
-            samples.ids(late) if len(late) else _NO_IDS,
         )
 
-    def update(self, records: Series) -> None:
-        """They must be sorted, and no series may come twice."""
+    def _settle_late(
+        self, series: Series, streams: Integers, new: Arrivals, now: int
+    ) -> tuple[Series, Arrivals | None]:
+        """As `late_samples.settle`, for the streams that need it. Gives the changed records too."""
+        is_odd = new.follow_gaps | (new.outcomes == LATE)
+        if self._disordered > now - DISORDER_MS:
+            is_odd |= self._are_disordered(streams[new.owners], now)
+        if not is_odd.any():
+            return np.empty(0, KEPT), None
+        is_chosen = np.isin(streams, streams[new.owners[is_odd]])
+        after, rows = series.compress(is_chosen), np.flatnonzero(is_chosen[new.owners])
+        before, kept = after.copy(), np.zeros(len(after), KEPT)
+        before["time"], kept["key"], kept["stream"] = NEVER, after["key"], after["stream"]
+        order = np.arange(len(after))
         with self._lock:
-            places = overwrite(self._records, self._streams, records)
-            if len(new := np.flatnonzero(places >= 0)):
-                table = np.insert(opaque(self._records), places[new], opaque(records)[new])
-                self._keep(table.view(SERIES))
+            before, kept = (
+                np.take(*merge(table.records, table.streams, blanks, order))
+                for table, blanks in zip(self._tables, (before, kept), strict=True)
+            )
+        own, counts = Arrivals(*(column[rows] for column in new)), kept["count"].copy()
+        own = own._replace(owners=(np.cumsum(is_chosen) - 1)[own.owners])
+        extra = settle(before, after, kept, own, now)
+        new.outcomes[rows], new.values[rows] = own.outcomes, own.values
+        return kept.compress(kept["count"] > counts), extra._replace(owners=rows[extra.owners])
 
-    def members(self, streams: list[str]) -> Series:
-        """A copy of these streams' records."""
+    def _are_disordered(self, streams: Integers, now: int) -> NDArray[np.bool_]:
+        """Whether any member of each has had a late sample recently."""
         with self._lock:
-            return self._records.compress(np.isin(self._streams, list(map(digest, streams))))
+            firsts = self._kept.streams.searchsorted(streams)
+            stops = self._kept.streams.searchsorted(streams, "right")
+            own = np.flatnonzero(run_starts(streams) & (stops > firsts))
+            members = spans(firsts[own], stops[own] - firsts[own])
+            is_recent = self._kept.records["disordered"][members] > now - DISORDER_MS
+            return np.isin(streams, self._kept.streams[members[is_recent]])
+
+    def update(self, changed: Records) -> None:
+        with self._lock:
+            self._series.update(changed.series)
+            if len(changed.kept):
+                self._kept.update(changed.kept)
+                self._disordered = max(self._disordered, int(changed.kept["disordered"].max()))
+
+    def members(self, streams: list[str]) -> Records:
+        """A copy of these streams' records."""
+        hashes = list(map(digest, streams))
+        with self._lock:
+            return Records(*(t.records.compress(np.isin(t.streams, hashes)) for t in self._tables))
 
     def remove(self, streams: list[str]) -> None:
+        hashes = list(map(digest, streams))
         with self._lock:
-            if (gone := np.isin(self._streams, list(map(digest, streams)))).any():
-                self._keep(self._records.compress(~gone))
+            for table in self._tables:
+                if (gone := np.isin(table.streams, hashes)).any():
+                    table.replace(table.records.compress(~gone))
 
     def ends(self) -> dict[int, int]:
         """When each stream whose series have all ended did so, by the hash of its id."""
         with self._lock:
-            running = self._streams[~self._records["ended"]]
-            ended = np.sort(self._records[~np.isin(self._streams, running)], order="time")
+            records, streams = self._series.records, self._series.streams
+            ended = np.sort(records[~np.isin(streams, streams[~records["ended"]])], order="time")
         return dict(zip(ended["stream"].tolist(), ended["time"].tolist(), strict=True))
 
     def forget_idle(self, now: int) -> None:
         with self._lock:
-            self._keep(_recent(self._records, now))
-
-    def _keep(self, records: Series) -> None:
-        # A search of the field itself would first copy it.
-        self._records, self._streams = records, records["stream"].copy()
+            for table in self._tables:
+                table.replace(_recent(table.records, now))
 
 
 class SeriesLog:
     """Counters, merged series and stale markers on disk: a blob a request, compacted at times."""
 
     def __init__(self) -> None:
-        self._room = LOG_RECORDS
+        self._logs = _Log("fleet_series", SERIES), _Log("fleet_kept_samples", KEPT)
+
+    def append(self, connection: sqlite3.Connection, records: Records, now: int) -> None:
+        series = records.series
+        series = series.compress(series["counter"] | (series["merge"] != 0) | series["ended"])
+        for log, own in zip(self._logs, (series, records.kept), strict=True):
+            log.append(connection, own, now)
+
+    def erase(self, connection: sqlite3.Connection, records: Records, now: int) -> None:
+        for each in records:
+            each["arrived"] = 0  # So long ago that compaction drops them.
+        self.append(connection, records, now)
+
+    def compact(self, connection: sqlite3.Connection, now: int) -> Records:
+        """Gives the records that are left."""
+        return Records(*(log.compact(connection, now) for log in self._logs))
+
+
+class _Log:
+    def __init__(self, table: str, layout: np.dtype[np.void]) -> None:
+        self._table, self._layout, self._room = table, layout, LOG_RECORDS
 
     def append(self, connection: sqlite3.Connection, records: Series, now: int) -> None:
-        records = records.compress(records["counter"] | (records["merge"] != 0) | records["ended"])
         if len(records):
-            connection.execute("INSERT INTO fleet_series VALUES (NULL, ?)", [opaque(records).data])
+            self._insert(connection, records)
             self._room -= len(records)
         if self._room < 0:
             self.compact(connection, now)
 
-    def erase(self, connection: sqlite3.Connection, records: Series, now: int) -> None:
-        records["arrived"] = 0  # So long ago that compaction drops them.
-        self.append(connection, records, now)
-
     def compact(self, connection: sqlite3.Connection, now: int) -> Series:
-        """Gives the records that are left, sorted."""
-        (size,) = connection.execute("SELECT total(length(records)) FROM fleet_series").fetchone()
-        seen = np.zeros(2 << (int(size) // SERIES.itemsize).bit_length(), np.int64)
-        parts = [opaque(np.empty(0, SERIES))]
-        for (blob,) in connection.execute("SELECT records FROM fleet_series ORDER BY id DESC"):
-            part = np.frombuffer(blob, SERIES)
+        table, layout = self._table, self._layout
+        (size,) = connection.execute(f"SELECT total(length(records)) FROM {table}").fetchone()
+        seen = np.zeros(2 << (int(size) // layout.itemsize).bit_length(), np.int64)
+        parts = [opaque(np.empty(0, layout))]
+        for (blob,) in connection.execute(f"SELECT records FROM {table} ORDER BY id DESC"):
+            part = np.frombuffer(blob, layout)
             parts.append(opaque(part).compress(mark_newest(part, seen)))
-        records = _recent(np.concatenate(parts).view(SERIES), now)
+        records = _recent(np.concatenate(parts).view(layout), now)
         records = records.take(order_by(records["stream"], records["key"]))
-        connection.execute("DELETE FROM fleet_series")
-        connection.execute("INSERT INTO fleet_series VALUES (NULL, ?)", [opaque(records).data])
+        connection.execute(f"DELETE FROM {table}")
+        self._insert(connection, records)
         self._room = max(LOG_RECORDS, 3 * len(records))
         return records
+
+    def _insert(self, connection: sqlite3.Connection, records: Series) -> None:
+        connection.execute(f"INSERT INTO {self._table} VALUES (NULL, ?)", [opaque(records).data])
 
 
 def _recent(records: Series, now: int) -> Series:
