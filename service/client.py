@@ -53,7 +53,7 @@ class ScoredPoint:
     expected: float | None
     contributions: dict[str, float] | None = None
     value: Value = None  # Only from history.
-    lower: float | None = None  # The band of healthy values; None under algorithm 1.
+    lower: float | None = None  # The band of healthy values.
     upper: float | None = None
     ongoing: bool = False  # The stream is in trouble at this point.
 

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any
 
+import orjson
 from pydantic import BaseModel, Field
 
 from colonnade.service.alerting.rules import Rules
@@ -66,7 +67,10 @@ class Configurer:
     def recover(self, db: sqlite3.Connection) -> None:
         db.execute(SCHEMA)
         for (stored,) in db.execute("SELECT rules FROM fleet_rules"):
-            self._applied = Rules.model_validate_json(stored)
+            document = orjson.loads(stored)
+            for rule in document.get("rules", ()):  # Version 0.1.0 may have stored `algorithm: 1`.
+                rule.get("settings", {}).pop("algorithm", None)
+            self._applied = Rules.model_validate(document)
 
     async def apply(self, rules: Rules) -> Applied:
         core, before = self._core, self._core.initial_settings

@@ -9,12 +9,11 @@ from colonnade.service.alerting.groups import Report
 from colonnade.service.alerting.incidents import Acknowledgement, Feedback, Incident
 from colonnade.service.alerting.tracker import Tracker
 from colonnade.service.live.core import Core
-from colonnade.service.live.replay import EXPECT
+from colonnade.service.live.replay import EXPECT, UNEXPECT
 from colonnade.service.store.receipts import Receipt
 from colonnade.service.types import clock
 from colonnade.service.types.points import ABOVE, BELOW, REASONS
 from colonnade.service.types.problems import Problem
-from colonnade.service.types.settings import Settings
 
 
 class Responses:
@@ -77,28 +76,26 @@ class Responses:
 
     async def _take_back(self, incident: Incident) -> None:
         if _is_expected(incident):
-            detail = "the stream has learned that this was expected; relearn it to take that back"
-            raise Problem(409, "already_expected", detail, "expected")
+            try:
+                await self._tell_stream(incident, UNEXPECT, _mark(incident))
+            except Problem as problem:
+                if problem.code not in ("no_such_stream", "stream_replaced"):
+                    raise  # Otherwise the mark went with its stream.
         now, change = clock.now(), self._tracker.take_back_feedback
         await self._core.follower.commit(lambda db: change(db, incident.id, now))
 
     async def _tell_stream(self, incident: Incident, kind: str, mark: dict[str, Any]) -> None:
         """The stream's log comes first. Its receipt keeps a second try from telling it twice."""
-        registry = self._core.registry
 
-        def arguments(settings: Settings) -> dict[str, Any]:
-            if registry.key(registry.require(incident.stream)) != incident.stream_key:
+        def check(handle: int) -> None:
+            if self._core.registry.key(handle) != incident.stream_key:
                 detail = "this incident is of a stream that was deleted, not of its namesake"
                 raise Problem(409, "stream_replaced", detail)
-            if settings.algorithm == 1:
-                detail = "algorithm 1 cannot learn what is expected; relearn the stream first"
-                raise Problem(409, "old_algorithm", detail)
-            return mark
 
         # No header can hold a line break, so no caller's key is like this one.
         key = f"{kind}\n{incident.id}\n{incident.marks_taken_back}"
         receipt = Receipt.of(key, incident.stream.encode())
-        await self._core.streams.log_change(incident.stream, kind, arguments, receipt)
+        await self._core.streams.log_change(incident.stream, kind, mark, receipt, check)
 
 
 def _is_expected(incident: Incident) -> bool:
@@ -113,4 +110,5 @@ def _mark(incident: Incident) -> dict[str, Any]:
     if value is not None and incident.baseline is not None and incident.deviation > 1:
         side = ABOVE if value > incident.baseline else BELOW
     mark = {"side": side, "reason": REASONS.index(incident.reason), "peak": incident.highest_score}
-    return mark if value is None else mark | {"value": value}
+    field = incident.peak.field if incident.peak else incident.top_field
+    return mark if value is None else mark | {"value": value, "field": field}

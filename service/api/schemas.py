@@ -48,9 +48,7 @@ class Result(BaseModel):
     is_anomaly: bool = Field(description="Raise an alert here.")
     reason: str | None = Field(description="The signal behind a high score.")
     expected: float | None
-    lower: float | None = Field(
-        description="The lowest value that is healthy. Null under algorithm 1."
-    )
+    lower: float | None = Field(description="The lowest value that is healthy.")
     upper: float | None = Field(description="The highest, likewise.")
     ongoing: bool = Field(description="The stream is in trouble at this point.")
     contributions: dict[str, float] = Field({}, description="Each named field's share.")

@@ -173,11 +173,17 @@ class StreamPool:
             return False
         return self._streams.is_quick(slots)
 
-    def score(self, points: Points) -> Scores:
-        """If the engine fails, the batch's slots are left half-updated and must be loaded again."""
+    def score(self, points: Points, learn: bool = True) -> Scores:
+        """Without `learn`, as if every stream had `learning` off.
+
+        If the engine fails, the batch's slots are left half-updated and must be loaded again.
+        """
         self._check_slots(points)
         self._add_models(self._streams.check(points))
-        return self._run(points)
+        if learn:
+            return self._run(points)
+        with self._streams.paused(points.slots):
+            return self._run(points)
 
     def score_table(
         self, slots: NDArray[np.int32], timestamps: NDArray[np.int64], values: NDArray[Any]

@@ -23,8 +23,7 @@ from colonnade.service.detect.conversion.convert import convert
 from colonnade.service.detect.records import read_records
 from colonnade.service.detect.stream import NamedField, Stream, StreamState
 from colonnade.service.types.points import Kind
-from colonnade.service.types.settings import MAX_FIELDS, Settings, describe
-from colonnade.service.types.settings import NEWEST_ALGORITHM as ALGORITHM
+from colonnade.service.types.settings import ALGORITHM, MAX_FIELDS, Settings, describe
 
 FORMAT = "colonnade-snapshot"
 FORMAT_VERSION = 3

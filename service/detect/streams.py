@@ -1,6 +1,8 @@
 """The state of a pool's streams, apart from their models."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -99,6 +101,15 @@ class Streams:
         keys, fields = table.export() if table else ([], np.zeros(0, NamedField.dtype))
         return StreamState(self._numbers[slot].copy().view(Stream.dtype), keys, fields)
 
+    @contextmanager
+    def paused(self, slots: NDArray[np.int32]) -> Iterator[None]:
+        learning = self._tables.options["learning"]
+        own, learning[slots] = learning[slots], False
+        try:
+            yield
+        finally:
+            learning[slots] = own
+
     def expect(self, slot: int, mark: Expected) -> None:
         own = self._tables.streams["marks"][slot]
         own["latest"][:] = [self._packed(slot, mark), *own["latest"][:-1].tolist()]
@@ -107,11 +118,11 @@ class Streams:
     def unexpect(self, slot: int, mark: Expected) -> None:
         own = self._tables.streams["marks"][slot]
         held, packed = own["latest"].tolist(), self._packed(slot, mark)
-        # By side and score alone, since the stream may have gained fields or been converted.
-        for index, each in enumerate(held):
-            if each[0] == packed[0] and each[3] == packed[3]:
-                own["latest"][index:] = [*held[index + 1 :], (0, 0, 0, 0.0, 0.0, False)]
-                return
+        # By side and score if need be, since the stream may have gained fields or been converted.
+        alike = [each for each in held if (each[0], each[3]) == (packed[0], packed[3])]
+        if alike:
+            held.remove(min(alike, key=lambda each: abs(each[4] - packed[4])))
+            own["latest"][:] = [*held, (0, 0, 0, 0.0, 0.0, False)]
 
     def _packed(self, slot: int, mark: Expected) -> tuple[int, int, int, float, float, bool]:
         table = self._tables.fields.get(slot)

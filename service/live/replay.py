@@ -22,13 +22,14 @@ from colonnade.service.types.points import Status
 # faster a stretch of many at once than one whole log after another.
 STRETCH = 2048
 
-EXPECT = "expect"  # Trouble was marked as expected.
+EXPECT, UNEXPECT = "expect", "unexpect"  # Trouble was marked as expected; that was taken back.
 
 # By its kind, what a change does. It takes the slot, and the change's arguments by name.
 CHANGES: dict[str, Callable[..., None]] = {
     RESET: StreamPool.reset,
     CONFIGURE: StreamPool.configure,
     EXPECT: StreamPool.expect,
+    UNEXPECT: StreamPool.unexpect,
 }
 
 

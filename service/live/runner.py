@@ -16,7 +16,6 @@ from colonnade.service.detect.pool import StreamPool
 from colonnade.service.live.launcher import Launcher
 from colonnade.service.live.submission import Submission
 from colonnade.service.store.rows import Index, Rows, offsets_of, spans, tally
-from colonnade.service.types.points import Points, Scores
 from colonnade.service.types.problems import invalid
 
 T = TypeVar("T")
@@ -113,21 +112,8 @@ class Runner:
                 pool.check(points)
             except ValueError as error:
                 raise invalid("value", str(error)) from None
-        rows.set_scores(index, pool.score(points) if learn else _score_paused(pool, points))
+        rows.set_scores(index, pool.score(points, learn))
         self.launched(len(index), time.perf_counter() - began)
-
-
-def _score_paused(pool: StreamPool, points: Points) -> Scores:
-    own = {slot: pool.settings(slot) for slot in points.slots.tolist()}
-    paused = {id(each): each for each in own.values()}
-    paused = {key: each.model_copy(update={"learning": False}) for key, each in paused.items()}
-    try:
-        for slot, settings in own.items():
-            pool.configure(slot, paused[id(settings)])
-        return pool.score(points)
-    finally:
-        for slot, settings in own.items():
-            pool.configure(slot, settings)
 
 
 def _cut(

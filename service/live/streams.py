@@ -39,7 +39,7 @@ from colonnade.service.types import clock
 from colonnade.service.types.forecast import Forecast
 from colonnade.service.types.points import NO_TIME, Status
 from colonnade.service.types.problems import Problem, invalid
-from colonnade.service.types.settings import NEWEST_ALGORITHM, Settings, SettingsError
+from colonnade.service.types.settings import Settings, SettingsError
 
 T = TypeVar("T")
 
@@ -112,26 +112,22 @@ class Streams:
         return await self.loop.run_patiently(Ids.of(changes), work) if changes else {}
 
     async def reset(self, stream_id: str, receipt: Receipt | None = None) -> None:
-        await self.log_change(stream_id, RESET, lambda _: {}, receipt)
+        await self.log_change(stream_id, RESET, {}, receipt)
 
     async def log_change(
         self,
         stream_id: str,
         kind: str,
-        arguments: Callable[[Settings], dict[str, Any]],
+        arguments: dict[str, Any],
         receipt: Receipt | None = None,
+        check: Callable[[int], None] = lambda _: None,
     ) -> None:
-        """Log one of `replay.CHANGES`, and make it.
-
-        `arguments` is given the stream's settings, and must raise unless the change can be made.
-        """
+        """Log one of `replay.CHANGES`, and make it. `check` gets the handle, and may refuse."""
 
         async def work(_: Handles) -> None:
-            handle = self.registry.require(stream_id)
-            given = arguments(self.registry.settings[handle])
-            await self._change(
-                {handle: Change(self.registry.position(handle), kind, given)}, receipt
-            )
+            check(handle := self.registry.require(stream_id))
+            change = Change(self.registry.position(handle), kind, arguments)
+            await self._change({handle: change}, receipt)
 
         await self._once(stream_id, receipt, work)
 
@@ -208,8 +204,8 @@ class Streams:
         if receipt and (stored := self.store.receipt(receipt.key)):
             return receipt.check(stored)
         registry, handle = self.registry, self.registry.require(stream_id)
-        newest = {"algorithm": NEWEST_ALGORITHM, "model": self.config.models[0]}
-        settings = _changed(registry.settings[handle], newest | {"learning": True})
+        preset = {"model": self.config.models[0]}
+        settings = _changed(registry.settings[handle], preset | {"learning": True})
         key, imported = registry.key(handle), registry.state["imported"][handle]
 
         async def catch_up(successor: Successor) -> None:
@@ -224,7 +220,7 @@ class Streams:
         async def take_over(successor: Successor, handles: Handles) -> None:
             await catch_up(successor)
             marks = await self.marks_of(stream_id, key)
-            snapshot = await successor.finish(_changed(registry.settings[handle], newest), marks)
+            snapshot = await successor.finish(_changed(registry.settings[handle], preset), marks)
             progress = registry.progress[handle]
             seen = int(progress["scored"] + registry.state["seen_offset"][handle])
             if seen and not snapshot.points_seen:

@@ -12,7 +12,7 @@ import orjson
 from colonnade.service.store.database import insert_rows
 from colonnade.service.store.errors import StoreError
 from colonnade.service.types.points import NO_TIME
-from colonnade.service.types.settings import NEWEST_ALGORITHM, Settings
+from colonnade.service.types.settings import ALGORITHM, Settings
 
 SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS streams (
@@ -103,10 +103,10 @@ _dump = lru_cache(256)(Settings.model_dump_json)
 
 def read_streams(db: sqlite3.Connection) -> list[StoredStream]:
     (newest,) = db.execute("SELECT coalesce(max(algorithm), 0) FROM streams").fetchone()
-    if newest > NEWEST_ALGORITHM:
+    if newest > ALGORITHM:
         raise StoreError(
             f"the data folder has streams of algorithm version {newest}, and this release runs "
-            f"up to {NEWEST_ALGORITHM}: upgrade Colonnade"
+            f"up to {ALGORITHM}: upgrade Colonnade"
         )
     found = db.execute(
         "SELECT key, id, created, settings, covered, seen_offset, imported_time, imported "

@@ -18,7 +18,6 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     field_validator,
-    model_validator,
 )
 
 from colonnade.kernels.presets import PRESETS
@@ -44,9 +43,8 @@ FieldNames = Annotated[
 # A model means nothing under other values of these, so they are fixed for a stream's life.
 FIXED_SETTINGS = ("algorithm", "model", "seed", "known_range", "fields", "categories", "encoder")
 
-NEWEST_ALGORITHM = 2
-# What stored settings mean by a key that they lack, whatever its default is for new streams.
-_UNSTORED = {"algorithm": 1, "model": "default"}
+ALGORITHM = 2
+_UNSTORED = {"model": "default"}  # What stored settings mean by a key that they lack.
 
 _DURATION = re.compile(r"(?:[0-9]{1,9}[smhd]){1,4}")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -90,7 +88,8 @@ class Settings(BaseModel):
     hold_off: StrictInt | str | None = Field(
         default=None,
         description="The calm that must pass before the next alert: a number of points, or a "
-        "duration such as `15m`. By default 30 minutes, kept within 12 to 120 points.",
+        "duration such as `15m`. By default 30 minutes, and 12 points unless those take "
+        "over 12 hours.",
     )
     min_change: float | str | None = Field(
         default=None,
@@ -121,11 +120,11 @@ class Settings(BaseModel):
         default=False, description="The service scores a point whose timestamp equals the last one."
     )
     algorithm: StrictInt = Field(
-        default=NEWEST_ALGORITHM, ge=1, description="The version of the rules that score a stream."
+        default=ALGORITHM, description="The name of the detector. There is only one."
     )
     model: str = Field(
         default="small",
-        description="The preset that gives the model its shape; `default` under algorithm 1.",
+        description="The preset that gives the model its shape.",
     )
     seed: StrictInt = Field(
         default=0, ge=0, lt=1 << 32, description="Seeds the encoder and the model."
@@ -149,14 +148,6 @@ class Settings(BaseModel):
         repr=False,
         description="A learned encoder: the file from `colonnade encoder fit`, as base64 in JSON.",
     )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _choose_model(cls, given: Any) -> Any:
-        """Algorithm 1 was tuned for the `default` preset."""
-        if isinstance(given, Mapping) and given.get("algorithm") == 1:
-            return {"model": "default", **given}
-        return given
 
     @field_validator("sensitivity", mode="before")
     @classmethod
@@ -201,8 +192,10 @@ class Settings(BaseModel):
     @field_validator("algorithm")
     @classmethod
     def _check_algorithm(cls, version: int) -> int:
-        if version > NEWEST_ALGORITHM:
-            raise ValueError(f"this release has versions up to {NEWEST_ALGORITHM}")
+        if version == 1:
+            raise ValueError("algorithm 1 is gone: leave the setting out, and see CHANGELOG.md")
+        if version != ALGORITHM:
+            raise ValueError(f"this release has only version {ALGORITHM}")
         return version
 
     @field_validator("model")
@@ -235,13 +228,6 @@ class Settings(BaseModel):
             EncoderFile.from_bytes(value)
         return value
 
-    @model_validator(mode="after")
-    def _check_version(self) -> Self:
-        for name in ("min_change", "min_duration") if self.algorithm == 1 else ():
-            if getattr(self, name) is not None:
-                raise ValueError(f"{name} needs algorithm 2; relearn the stream to move it there")
-        return self
-
     @property
     def threshold(self) -> float:
         """The score that alerts."""
@@ -258,14 +244,14 @@ class Settings(BaseModel):
 
     @classmethod
     def from_stored(cls, text: str | bytes) -> Self:
-        """From the JSON that any release wrote."""
-        return cls.model_validate(_UNSTORED | json.loads(text))
+        """From the JSON that any release wrote. A stream of algorithm 1 keeps its preset."""
+        stored = _UNSTORED | json.loads(text)
+        if stored.get("algorithm") == 1:
+            del stored["algorithm"]
+        return cls.model_validate(stored)
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
-        kept = dict(self)
-        if changes.get("algorithm") == 1 != self.algorithm and self.model == "small":
-            del kept["model"]
-        return self.parse(kept | dict(changes))
+        return self.parse(dict(self) | dict(changes))
 
     def fixed_differences(self, other: "Settings") -> list[str]:
         """The settings in which `other` differs and that a live stream cannot change."""
@@ -280,8 +266,6 @@ def describe(error: ValidationError, model: type[BaseModel]) -> str:
             near = get_close_matches(name, model.model_fields, n=1)
             cure = f"did you mean {near[0]!r}?" if near else f"use {', '.join(model.model_fields)}"
             faults.append(f"{name!r} is not a setting: {cure}")
-        elif model is Settings and not fault["loc"] and fault["type"] == "value_error":
-            faults.append(fault["msg"].removeprefix("Value error, "))
         else:
             faults.append(f"{name}: {fault['msg'].removeprefix('Value error, ')}")
     return "; ".join(dict.fromkeys(faults))

@@ -136,3 +136,16 @@ def test_a_dry_run_refuses_paging_that_it_would_ignore(http):
     reply = http.post("/v1/rules/dry-run", json={"rules": []}, params={"limit": 5})
     assert reply.status_code == 422
     assert reply.json()["detail"] == "'limit': it is not a parameter here; use start, end"
+
+
+def test_rules_that_once_chose_algorithm_1_do_not_stop_a_start(tmp_path):
+    with serving(tmp_path) as http:
+        old = '{"rules": [{"settings": {"algorithm": 1, "mute": true}}]}'
+        statement, commit = (
+            "REPLACE INTO fleet_rules VALUES (1, ?)",
+            http.app.state.core.journal.commit,
+        )
+        http.put("/v1/streams/a", json={"mute": True})
+        http.portal.call(commit, lambda db: db.execute(statement, (old,)).rowcount)
+    with serving(tmp_path) as http:
+        assert not http.get("/v1/streams/a").json()["settings"]["mute"]

@@ -5,7 +5,18 @@ import time
 import pytest
 
 from colonnade import Client
-from support.fleet import Feed, colonnade, groups, history, incidents, path_of, rules_file
+from support.fleet import (
+    Feed,
+    alerts_in,
+    colonnade,
+    faulty,
+    groups,
+    history,
+    incidents,
+    path_of,
+    rules_file,
+    times_until,
+)
 from support.server import Server, eventually, serving
 
 DB, WEB = 'load{job="db"}', 'load{job="web"}'
@@ -63,14 +74,43 @@ def test_what_was_expected_stays_quiet_and_a_worse_one_does_not(tmp_path, hook, 
         marked = http.post(path, json={"expected": True}).json()
         assert (marked["resolution"], marked["feedback"]["expected"]) == ("expected", True)
         assert http.post(path, json={"expected": True}).json() == marked
-        assert http.post(path, json={"expected": False}).json()["code"] == "already_expected"
         feed.go(calm) if calm else None
         feed.go(5, {DB: 50, WEB: 50})
         assert incidents(http, stream=DB, status="open") == []
         assert incidents(http, stream=WEB, status="open")
         feed.go(calm) if calm else None
-        feed.go(5, {DB: 500})
+        feed.go(5, {DB: 110})
         assert incidents(http, stream=DB, status="open")[0]["notified"]
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_a_mark_is_taken_back_and_made_again_and_replayed(tmp_path, several):
+    def alerts(http):
+        """Whether the next fault of the same size alerts."""
+        part = next(parts)
+        rows = [{"a": v, "b": 1.0} if several else v for v in values[part].tolist()]
+        points = [
+            {"timestamp": t, "value": v} for t, v in zip(times[part].tolist(), rows, strict=True)
+        ]
+        return bool(
+            alerts_in(http.post(f"{path_of(DB)}/points", json={"points": points}).json()["results"])
+        )
+
+    ends = [700, 1100, 1650, 2000, 2600]  # Uneven, or it would be a job.
+    times, values = times_until(ends[-1], 60), faulty(ends[-1], *(end - 10 for end in ends))
+    parts = map(slice, [0, *ends], ends)
+    with serving(tmp_path) as http:
+        assert alerts(http)
+        path = f"/v1/incidents/{incidents(http)[0]['id']}/feedback"
+        http.post(path, json={"expected": True}).raise_for_status()
+        assert not alerts(http)
+        assert http.delete(path).json()["feedback"] is None and http.delete(path).is_success
+        assert alerts(http)
+        http.post(path, json={"expected": True}).raise_for_status()
+    with serving(tmp_path) as http:
+        assert not alerts(http)
+        assert not http.post(path, json={"expected": False}).json()["feedback"]["expected"]
+        assert alerts(http)
 
 
 def test_a_mark_does_not_reach_a_later_stream_of_the_same_name(tmp_path):
@@ -88,10 +128,8 @@ def test_a_mark_does_not_reach_a_later_stream_of_the_same_name(tmp_path):
 
 def test_what_cannot_be_marked_says_why(tmp_path):
     with serving(tmp_path) as http:
-        http.put(path_of(DB), json={"algorithm": 1, "model": "default"}).raise_for_status()
         Feed(http, [DB], past=1500).go(5, {DB: 80})
         path = f"/v1/incidents/{incidents(http)[0]['id']}/feedback"
-        assert "relearn" in http.post(path, json={"expected": True}).json()["detail"]
         assert http.post(path, json={"expected": "yes"}).json()["field"] == "expected"
         assert http.post(path, json={"expected": False}).json()["status"] == "open"
         assert http.post("/v1/incidents/999/acknowledge").status_code == 404

@@ -36,15 +36,12 @@ def feed(pool, values, first=0):
     return pool.score(Points(np.zeros(1, np.int32), np.array([0, len(values)]), times, values))
 
 
-def test_new_streams_get_the_newest_and_older_requests_their_old_model():
-    chosen = [{}, {"algorithm": 1}, {"shape": {"cells_per_column": 4}}]
-    settings = [Detector(device="cpu", **each).settings for each in chosen]
-    assert [(s.algorithm, s.model) for s in settings] == [
-        (2, "small"),
-        (1, "default"),
-        (2, "default"),
-    ]
-    assert Settings.from_stored("{}") == Settings().changed({"algorithm": 1}) == settings[1]
+def test_algorithm_1_is_refused_but_what_was_stored_with_it_keeps_its_preset():
+    with pytest.raises(ValueError, match=r"algorithm 1 is gone.*CHANGELOG"):
+        Detector(device="cpu", algorithm=1)
+    assert Detector(device="cpu", shape={"cells_per_column": 4}).settings.model == "default"
+    assert Settings.from_stored("{}") == Settings(algorithm=2, model="default")
+    assert Settings.from_stored('{"algorithm": 1, "model": "wide"}') == Settings(model="wide")
 
 
 @pytest.mark.parametrize("least", [20, "20%"])
@@ -154,8 +151,6 @@ def test_a_forecast_says_why_it_cannot_be_made():
         with pytest.raises(ValueError, match=message):
             detector.forecast(*arguments)
     assert detector.forecast(5, "b").expected == pytest.approx(150, abs=1)
-    with pytest.raises(ValueError, match="algorithm 1 has no forecast"):
-        Detector(device="cpu", algorithm=1).forecast(5)
 
 
 def test_a_swap_in_one_of_many_fields_is_found_by_its_own_model():

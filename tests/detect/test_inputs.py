@@ -144,12 +144,11 @@ def test_a_jump_after_a_reset_or_a_long_gap_is_no_anomaly():
     values = np.concatenate([VALUES[:865], VALUES[38:70]])
     assert fresh().score(values, TIMES[: len(values)]).is_anomaly[865]
     late = TIMES[: len(values)] + 7200 * (np.arange(len(values)) >= 865)
-    for algorithm in (1, 2):
-        assert not fresh(algorithm=algorithm).score(values, late).is_anomaly.any()
-        detector = fresh(algorithm=algorithm)
-        detector.score(values[:865])
-        detector.reset()
-        assert not detector.score(values[865:]).is_anomaly.any()
+    assert not fresh().score(values, late).is_anomaly.any()
+    detector = fresh()
+    detector.score(values[:865])
+    detector.reset()
+    assert not detector.score(values[865:]).is_anomaly.any()
 
 
 def test_a_damaged_or_newer_snapshot_is_refused(tmp_path, monkeypatch):

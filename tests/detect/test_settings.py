@@ -36,7 +36,7 @@ def alerts(values, **options):
         ({"min_change": True}, "min_change"),
         ({"min_duration": "soon"}, "min_duration"),
         ({"warm_up": -1}, "warm_up"),
-        ({"min_duration": 3, "algorithm": 1}, "^min_duration needs algorithm 2"),
+        ({"algorithm": 1}, "^algorithm: .*CHANGELOG"),
         ({"direction": "sideways"}, "direction"),
         ({"hold_off": -1}, "hold_off"),
         ({"hold_off": True}, "hold_off"),

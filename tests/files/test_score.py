@@ -82,10 +82,10 @@ def test_flags_set_the_least_that_alerts(file):
         assert "true" not in columns(score(file, *flag))["is_anomaly"]
 
 
-def test_the_band_is_written_from_algorithm_2(file):
-    assert set(columns(score(file, "--algorithm", 1))["upper"]) == {""}
+def test_the_band_and_ongoing_are_written(file):
     found = columns(score(file))
     assert float(found["lower"][800]) < float(found["upper"][800]) < VALUES[800]
+    assert found["ongoing"][799:801] == ["false", "true"]
 
 
 def test_a_field_is_found_in_any_case(tmp_path):

@@ -69,19 +69,18 @@ def test_only_a_few_plain_points_for_an_idle_engine_are_scored_on_the_event_loop
         http.post(f"/v1/streams/{stream}/points", json={"points": points}).raise_for_status()
         return threads.pop() == http.portal.call(threading.get_ident)
 
-    def noting(pool, points):
+    def noting(*given):
         threads.append(threading.get_ident())
-        return score(pool, points)
+        return score(*given)
 
     threads, score = [], StreamPool.score
     monkeypatch.setattr(StreamPool, "score", noting)
-    http.put("/v1/streams/old", json={"algorithm": 1, "model": "small"}).raise_for_status()
     http.put("/v1/streams/large", json={"model": "default"}).raise_for_status()
     one = [{"value": 1}]
     assert is_on_loop("plain", one)
     assert not is_on_loop("plain", one * 17)
     assert not is_on_loop("named", [{"value": {"a": 1}}])
-    assert not any(is_on_loop(stream, one) for stream in ("named", "old", "large", "large"))
+    assert not any(is_on_loop(stream, one) for stream in ("named", "large", "large"))
 
     released, pool = threading.Event(), http.app.state.core.groups.pools[0]
     http.portal.call(lambda: bool(pool.call(lambda _: released.wait(60))))

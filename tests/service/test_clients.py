@@ -145,15 +145,15 @@ def test_a_websocket_keeps_order_and_is_guarded(server):
             link.recv(60)
 
 
-def test_a_relearned_stream_gains_a_band_and_a_forecast(client):
+def test_a_relearned_stream_has_a_band_and_a_forecast(client):
     times = TIMES[0] + 300 * np.arange(1000)
     filling = 40 + np.arange(1000) / 100 + np.random.default_rng(0).normal(0, 0.02, 1000)
-    client.configure("old disk", algorithm=1)
-    assert client.score("old disk", filling[:-1], times[:-1])[-1].lower is None
-    with pytest.raises(ServiceError, match="relearn") as refusal:
+    client.configure("old disk", model="default")
+    with pytest.raises(ServiceError) as refusal:
         client.forecast("old disk")
     assert (refusal.value.status, refusal.value.code) == (409, "no_forecast")
-    assert client.relearn("old disk").settings["algorithm"] == 2
+    client.score("old disk", filling[:-1], times[:-1])
+    assert client.relearn("old disk").settings["model"] != "default"
     [point] = client.score("old disk", filling[-1:], times[-1:])
     assert point.lower < point.expected < point.upper
     assert next(client.scores("old disk", start=times[-1])).upper == point.upper

@@ -21,15 +21,14 @@ def send(http, first, stop):
 
 
 def begin(http):
-    http.put("/v1/streams/a", json={"algorithm": 1}).raise_for_status()
+    http.put("/v1/streams/a", json={"model": "default"}).raise_for_status()
     send(http, 0, 300)
     http.portal.call(http.app.state.core.upkeep.compact)
     send(http, 300, 600)
 
 
-def settings(http):
-    found = http.get("/v1/streams/a").json()["settings"]
-    return found["algorithm"], found["model"]
+def preset(http):
+    return http.get("/v1/streams/a").json()["settings"]["model"]
 
 
 @contextmanager
@@ -53,17 +52,17 @@ def relearning(http):
             done.exception()
 
 
-def test_it_continues_as_if_it_had_always_had_the_newest_and_tells_nobody(tmp_path):
+def test_it_continues_as_if_it_had_always_had_the_new_preset_and_tells_nobody(tmp_path):
     expected = detected(TIMES, VALUES)
     with serving(tmp_path) as http:
         begin(http)
         with relearning(http) as done:
             send(http, 600, 700)
-            assert settings(http) == (1, "default") and stream_ids(http) == ["a"]
+            assert preset(http) == "default" and stream_ids(http) == ["a"]
             before = history(http, "a"), http.get("/v1/incidents").json()["incidents"]
         done.result()
         assert (history(http, "a"), http.get("/v1/incidents").json()["incidents"]) == before
-        assert settings(http) == (2, "small")
+        assert preset(http) == "small"
         assert send(http, 700, 800) == expected[700:800]
     with serving(tmp_path, max_streams=1) as http:
         http.portal.call(http.app.state.core.streams.relearn, "a")  # In a pool that is full.
@@ -79,8 +78,8 @@ def test_a_failure_leaves_the_stream_as_it_was(tmp_path, monkeypatch):
         monkeypatch.setattr(catalog, "set_import", refuse)
         with pytest.raises(Problem, match="disk is full"):
             http.portal.call(http.app.state.core.streams.relearn, "a")
-        assert settings(http) == (1, "default") and len(http.app.state.core.registry.table) == 1
-        http.put("/v1/streams/b", json={"algorithm": 1})
+        assert preset(http) == "default" and len(http.app.state.core.registry.table) == 1
+        http.put("/v1/streams/b", json={"model": "default"})
         assert send(http, 600, 700) == scores_of(post(http, "b", TIMES[:700], VALUES[:700]))[600:]
 
 
@@ -89,8 +88,8 @@ def test_a_stream_that_is_replaced_meanwhile_is_left_alone(tmp_path):
         begin(http)
         with relearning(http) as done:
             http.delete("/v1/streams/a")
-            http.put("/v1/streams/a", json={"algorithm": 1})
-        assert done.exception().code == "stream_replaced" and settings(http) == (1, "default")
+            http.put("/v1/streams/a", json={"model": "default"})
+        assert done.exception().code == "stream_replaced" and preset(http) == "default"
 
 
 @pytest.fixture(scope="module")

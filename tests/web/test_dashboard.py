@@ -281,13 +281,16 @@ def test_an_incident_from_before_groups_is_shown_alone(page, server):
 
 
 def test_a_refusal_stays_in_its_dialog(page, server):
-    send(server, HOSTILE, outage(3), algorithm=1)
+    send(server, HOSTILE, outage(3))
     enter(page, server, stream=HOSTILE)
     press(page, "Acknowledge")
     expect(page.locator(".entry")).to_contain_text("acknowledged")
+    press(page, "Take back")
+    expect(page.locator(".entry")).not_to_contain_text("acknowledged")
+    page.route("**/feedback*", lambda route: route.fulfill(status=409, json={"detail": "not now"}))
     press(page, "Expected…")
     press(page, "Mark as expected")
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("lgorithm")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("Not now")
     page.keyboard.press("Escape")
     expect(page.get_by_role("button", name="Expected…")).to_be_focused()
 
@@ -335,7 +338,8 @@ def test_a_preview_agrees_with_scoring_again(server, fields):
 
 def test_dragging_answers_what_else_went_wrong(any_page, server):
     page = any_page
-    send(server, "cpu", BLIP, algorithm=1)  # With no forecast, the chart ends at its last point.
+    page.route("**/forecast*", lambda route: route.fulfill(status=409, json={}))
+    send(server, "cpu", BLIP)  # With no forecast, the chart ends at its last point.
     send(server, HOSTILE, raised((slice(495, 505), 60)))
     send(server, "earlier", raised((slice(200, 210), 90)))
     enter(page, server, stream="cpu")

@@ -60,14 +60,21 @@ const noteField = () => labelled("Note", el("input", { name: "note", placeholder
 /** `path` is that of an incident or a group. */
 function acknowledgeButton(path, isDone) {
   const work = () => act(() => change("POST", `${path}/acknowledge`, {}), "Acknowledged.");
-  return button(isDone ? "" : "primary", isDone ? "✓ Acknowledged" : "Acknowledge", isDone ? null : work, { key: path });
+  return [
+    button(isDone ? "" : "primary", isDone ? "✓ Acknowledged" : "Acknowledge", isDone ? null : work, { key: path }),
+    isDone && takeBackButton("Take back", `${path}/acknowledge`),
+  ];
+}
+
+function takeBackButton(text, path) {
+  return button("quiet", text, () => act(() => change("DELETE", path), "Taken back."), { key: `back ${path}` });
 }
 
 /** `find` gives the incidents, and `what` names them. */
 function expectedButton(spec, what, find) {
   const question = {
     title: "Mark as expected",
-    text: `This resolves ${what}. From now on its like stays quiet, and anything worse still alerts. It cannot be undone.`,
+    text: `This resolves ${what}. From now on its like stays quiet, and anything worse still alerts. It can be taken back.`,
     verb: "Mark as expected",
     done: "Marked as expected.",
   };

@@ -81,7 +81,7 @@ class LiveView {
     const ahead = Math.ceil(FORECAST_SHARE * (chart.x.at(-1) - chart.x[0]));
     const forecasts = new Map();
     // One that is not loaded would take another's place in memory, only to be looked at.
-    if (stream.settings.algorithm === 1 || !stream.loaded || !(ahead > 0)) return forecasts;
+    if (!stream.loaded || !(ahead > 0)) return forecasts;
     const { charts } = this.detail;
     for (const field of charts.chart?.id === chart.id ? charts.fields : mostBlamed(chart).slice(0, FIELD_CHARTS)) {
       const parameters = { horizon: `${ahead}s`, field: field === "value" && chart.fields.length === 1 ? null : field };

@@ -39,12 +39,13 @@ class Retune {
     if (stream?.id === this.stream?.id) return;
     Object.assign(this, { stream, preview: null });
     if (!stream) return;
-    const { sensitivity, algorithm } = stream.settings;
+    const { sensitivity } = stream.settings;
     const text = (name, placeholder) => el("input", { name, placeholder, autocomplete: "off" });
     fill(this.fields,
       labelled("Sensitivity", choice("sensitivity", { [sensitivity]: String(sensitivity), ...SENSITIVITIES })),
       labelled("Direction", choice("direction", DIRECTIONS)),
-      algorithm > 1 && [labelled("Least change", text("min_change", "such as 20 or 5%")), labelled("Least duration", text("min_duration", "such as 10m"))],
+      labelled("Least change", text("min_change", "such as 20 or 5%")),
+      labelled("Least duration", text("min_duration", "such as 10m")),
       labelled("Hold-off", text("hold_off", "such as 15m")));
     for (const field of this.#controls()) field.value = stream.settings[field.name] ?? "";
     fill(this.outcome);
