@@ -1,7 +1,9 @@
 """`bench table`: a shuffled long table, from a data frame to a data frame with results."""
 
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import pairwise
@@ -23,6 +25,7 @@ from colonnade.service.tables.task import BLOCK_BYTES, Job, piece_rows, read_blo
 
 _CADENCE_SECONDS, _START_SECONDS = 300, 1_770_000_000
 _KEPT = 0.95  # Of the points. The rest never came, so streams differ in their times and lengths.
+_WATCH_SECONDS = 0.5
 _CHECKED = 3  # Streams.
 
 
@@ -101,21 +104,39 @@ def _measure(
     _require_equal(read(run()), table)
     spans = []
     for _ in range(runs):
-        start = time.perf_counter(), _processor_seconds()
-        scored = run()
-        spans.append((time.perf_counter() - start[0], _processor_seconds() - start[1]))
+        with _processor_clock() as used:
+            start = time.perf_counter()
+            scored = run()
+            seconds = time.perf_counter() - start
+        spans.append((seconds, sum(used.values())))
         del scored
     return Figure(case, len(table), *map(median, zip(*spans, strict=True)))
 
 
-def _processor_seconds() -> float:
-    total = 0.0
-    for process in (own := psutil.Process(), *own.children(recursive=True)):
-        try:
-            total += sum(process.cpu_times()[:4])  # With children that have ended.
-        except psutil.NoSuchProcess:
-            continue
-    return total
+@contextmanager
+def _processor_clock() -> Iterator[dict[int, float]]:
+    """Seconds by process. It keeps looking, since the count of a worker ends with the worker."""
+    before: dict[int, float] = {}
+    used: dict[int, float] = {}
+    ended = threading.Event()
+
+    def read(seconds: dict[int, float]) -> None:
+        for process in (own := psutil.Process(), *own.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                seconds[process.pid] = sum(process.cpu_times()[:2]) - before.get(process.pid, 0)
+
+    def watch() -> None:
+        while not ended.wait(_WATCH_SECONDS):
+            read(used)
+
+    read(before)
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        yield used
+    finally:
+        ended.set()
+        watcher.join()
+        read(used)
 
 
 def _require_equal(scored: pa.Table, table: pa.Table) -> None:

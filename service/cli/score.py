@@ -5,11 +5,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import typer
 
 from colonnade.service.cli.errors import fail, note, printable, user_errors
+from colonnade.service.cli.score_on_ray import score_on_ray
 from colonnade.service.cli.startup import announce_compiling, without_optional_imports
 from colonnade.service.files.read_options import (
     DateOrder,
@@ -27,7 +28,15 @@ if TYPE_CHECKING:
     from colonnade.service.types.settings import Settings
 
 _QUICKLY_READ_BYTES = 4 << 20
+_HEADING_BYTES = 4 << 20
 _LIST_SETTINGS = ("known_range", "fields", "categories")
+
+
+class _Wanted(NamedTuple):
+    output: Path | None
+    report: Path | None
+    explain: bool
+    tolerance: int | str
 
 
 def _reading(text: str, metavar: str | None = None) -> Any:
@@ -41,10 +50,9 @@ def _setting(text: str, metavar: str | None = None, *names: str) -> Any:
 
 
 @user_errors()
-@without_optional_imports()
 def score(
     files: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Argument(
             metavar="FILE...", help="CSV, Excel, JSON or Parquet; - or none reads stdin."
         ),
@@ -52,12 +60,34 @@ def score(
     report: Annotated[
         Path | None, typer.Option(help="Also write a page of charts and alerts.")
     ] = None,
+    output: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Write the rows to a .csv or .parquet, not to stdout."),
+    ] = None,
+    label_column: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Marks known anomalies, against which to count alerts."),
+    ] = None,
+    tolerance: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPAN", help="How late after a label an alert counts: points, or 15m."
+        ),
+    ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add the columns reason, expected and top_field.")
     ] = False,
     device: Annotated[
         Literal["auto", "cpu", "cuda"], typer.Option(help="Where to score.")
     ] = "auto",
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Score Parquet on Ray: auto, local or HOST:PORT."),
+    ] = None,
+    state: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER", help="With --ray, go on from the last run that used it."),
+    ] = None,
     sheet: Annotated[str | None, _reading("Of a workbook, by name or number.", "NAME")] = None,
     encoding: Annotated[str | None, _reading("Such as cp1251 or shift_jis.", "NAME")] = None,
     time_column: Annotated[str | None, _reading("By name or number, or none.", "NAME")] = None,
@@ -106,11 +136,14 @@ def score(
     ] = None,
 ) -> None:
     """Score files for anomalies, and write the rows with their scores as CSV on stdout."""
-    if not files and sys.stdin.isatty():
-        fail("name a file to score, or pipe one in", 2)
-    paths = files or [Path("-")]
-    if report:
-        _check_report(report, paths)
+    if not files and (ray or sys.stdin.isatty()):
+        fail("name a file to score" + ("" if ray else ", or pipe one in"), 2)
+    if state and not ray:
+        fail("--state needs --ray; `--ray local` runs on this machine", 2)
+    if tolerance and not label_column:
+        fail("--tolerance needs --label-column", 2)
+    if report and ray:
+        fail("--report does not go with --ray", 2)
     flags = {
         "sensitivity": sensitivity,
         "direction": direction,
@@ -122,12 +155,13 @@ def score(
         "algorithm": algorithm,
         "seed": seed,
     }
-    settings, fields = _settings(flags, assignments or [], encoder)
+    given, settings, fields = _settings(flags, assignments or [], encoder)
     options = ReadOptions(
         time_column=time_column,
         value_columns=tuple(value_column) if value_column else fields,
         stream_columns=tuple(stream_column) if stream_column else None,
         categories=settings.categories,
+        label_column=label_column,
         date_order=date_order,
         decimal=decimal,
         time_unit=time_unit,
@@ -138,23 +172,47 @@ def score(
         sheet=sheet,
         encoding=encoding,
     )
-    _run(paths, options, settings, device, report, explain)
+    if ray:
+        return score_on_ray(ray, files or [], output, state, options, given, device)
+    if remote := [name for name in (*(files or ()), output or "") if "://" in name]:
+        fail(f"{remote[0]} is no local file; object storage needs --ray", 2)
+    paths = [Path(name) for name in files or ["-"]]
+    if report:
+        _check_target("--report", report, paths)
+        # A forgotten name, as in `--report *.csv`, must not cost the first file.
+        if report.is_file() and report.suffix.lower() not in (".html", ".htm"):
+            fail(f"--report would overwrite {report}, which is not an HTML file")
+    if target := Path(output) if output else None:
+        _check_target("--output", target, paths)
+        _check_output(target)
+    _run(paths, options, settings, device, _Wanted(target, report, explain, tolerance or 0))
 
 
-def _check_report(report: Path, paths: list[Path]) -> None:
-    if report.is_dir() or not report.resolve().parent.is_dir():
-        fail(f"--report must name a file in a folder that exists, not {report}")
-    if report.exists() and any(path.exists() and report.samefile(path) for path in paths):
-        fail(f"--report would overwrite the data in {report}")
-    # A forgotten name, as in `--report *.csv`, must not cost the first file.
-    if report.exists() and report.suffix.lower() not in (".html", ".htm") and report.is_file():
-        fail(f"--report would overwrite {report}, which is not an HTML file")
+def _check_target(flag: str, target: Path, paths: list[Path]) -> None:
+    if target.is_dir() or not target.resolve().parent.is_dir():
+        fail(f"{flag} must name a file in a folder that exists, not {target}")
+    if target.exists() and any(path.exists() and target.samefile(path) for path in paths):
+        fail(f"{flag} would overwrite the data in {target}")
 
 
+def _check_output(output: Path) -> None:
+    if output.suffix.lower() not in (".csv", ".parquet"):
+        fail(f"--output must end in .csv or .parquet, unlike {output}", 2)
+    if not (output.is_file() and output.stat().st_size):
+        return
+    # A forgotten name, as in `--output *.csv`, must not cost the first file.
+    with output.open("rb") as file:
+        if output.suffix.lower() == ".parquet":  # Its names are at the end.
+            file.seek(max(output.stat().st_size - _HEADING_BYTES, 0))
+        if b"anomaly_score" not in file.read(_HEADING_BYTES):
+            fail(f"--output would overwrite {output}, which holds no scores; delete it first")
+
+
+@without_optional_imports()
 def _settings(
     flags: dict[str, Any], assignments: list[str], encoder: Path | None
-) -> tuple["Settings", tuple[str, ...] | None]:
-    """The settings, and the columns to read if they name any."""
+) -> tuple[dict[str, Any], "Settings", tuple[str, ...] | None]:
+    """The settings as given and in full, and the columns to read if they name any."""
     from colonnade.service.types.settings import Settings
 
     given = dict(map(_assignment, assignments)) | {k: v for k, v in flags.items() if v is not None}
@@ -165,7 +223,7 @@ def _settings(
         learned = LearnedEncoder.load(str(encoder))
         given["encoder"], fields = learned.to_bytes(), learned.fields
     settings = Settings.parse(given)
-    return settings, settings.fields or fields
+    return given, settings, settings.fields or fields
 
 
 def _assignment(text: str) -> tuple[str, Any]:
@@ -181,37 +239,46 @@ def _assignment(text: str) -> tuple[str, Any]:
         return name, value
 
 
+@without_optional_imports()
 def _run(
-    paths: list[Path],
-    options: ReadOptions,
-    settings: "Settings",
-    device: str,
-    report: Path | None,
-    explain: bool,
+    paths: list[Path], options: ReadOptions, settings: "Settings", device: str, wanted: _Wanted
 ) -> None:
     from colonnade.kernels.devices import choose_device
-    from colonnade.service.files.output import CsvWriter
+    from colonnade.service.atomic import replacing
+    from colonnade.service.files.labelled import LabelledStreams
+    from colonnade.service.files.output import CsvWriter, ParquetWriter
     from colonnade.service.files.scoring import score_files
     from colonnade.service.web.report import Report
 
-    choice = choose_device(device)
-    # Someone who asks for a report does not want every row scrolling past as well.
-    rows_wanted = not (report and sys.stdout.isatty())
+    choice, (output, report, explain, tolerance) = choose_device(device), wanted
+    is_terminal = output is None and sys.stdout.isatty()
+    # Someone who asks for a report or a count does not want every row scrolling past as well.
+    rows_wanted = not (is_terminal and (report or options.label_column))
     with ExitStack() as stack:
         files = [_open(path, options, len(paths) == 1, stack) for path in paths]
         _check_watched(files, settings)
+        labelled = LabelledStreams(files, settings, tolerance) if options.label_column else None
         if device == "auto":
             note(f"device {choice.device}: {choice.reason}")
         stack.enter_context(announce_compiling())
-        writer = CsvWriter(sys.stdout.buffer, files, explain) if rows_wanted else None
-        charts = Report(files, settings) if report else None
+        sink = stack.enter_context(replacing(output)) if output else sys.stdout.buffer
+        kind = ParquetWriter if output and output.suffix.lower() == ".parquet" else CsvWriter
+        writer = kind(sink, files, explain) if rows_wanted else None
+        charts = Report(files, settings, labelled) if report else None
         runs = score_files(files, settings, choice.device)
-        for run in _with_progress(runs, files, show_bar=not (rows_wanted and sys.stdout.isatty())):
+        for run in _with_progress(runs, files, show_bar=not (rows_wanted and is_terminal)):
             if writer:
                 writer.write(run)
+            if labelled:
+                labelled.add(run)
             if charts:
                 charts.add(run)
-        sys.stdout.buffer.flush()
+        if writer:
+            writer.finish()
+    if labelled:
+        print(labelled.evaluation, file=sys.stderr)
+    if output:
+        note(f"wrote {output}")
     if report and charts:
         report.write_text(charts.page(), encoding="utf-8", errors="replace")
         note(f"wrote {report}")

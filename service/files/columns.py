@@ -21,6 +21,7 @@ class Roles:
     streams: list[Sample]
     categories: set[int]
     unused: list[Sample]
+    label: Sample | None = None  # It marks the known anomalies.
 
     @property
     def time(self) -> list[Sample]:
@@ -39,7 +40,7 @@ class Roles:
     def with_streams(self, keys: Sequence[Sample]) -> "Roles":
         values, unused = ([s for s in some if s not in keys] for some in (self.values, self.unused))
         streams = sorted([*self.streams, *keys], key=lambda s: s.index)
-        return Roles(self.spelling, values, streams, self.categories, unused)
+        return Roles(self.spelling, values, streams, self.categories, unused, self.label)
 
 
 def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
@@ -51,13 +52,14 @@ def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
         for name in options.stream_columns or ()
         if name != "none"
     ]
+    label = named(samples, options.label_column, "label_column") if options.label_column else None
     for sample in values:
-        if sample.is_label:
+        if sample.is_label or sample is label:
             raise ReadError(f"column {quoted(sample.name)} is a label, which is never scored")
 
     def free(*taken: list[Sample]) -> list[Sample]:
         used = {sample.index for some in taken for sample in some}
-        return [sample for sample in samples if sample.index not in used]
+        return [sample for sample in samples if sample.index not in used and sample is not label]
 
     spelling = find_time(samples, free(values, streams, categories), options, sheet.has_header)
     time = list(spelling)
@@ -71,7 +73,7 @@ def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
         raise ReadError(f"no column holds numbers; {listed(samples)}", "value_column", "NAME")
     categories += [s for s in values if s.name.startswith(NESTED) and s.kind == "text"]
     unused = [s for s in free(time, values, streams) if s.name or s.kind != "blank"]
-    return Roles(spelling, values, streams, {sample.index for sample in categories}, unused)
+    return Roles(spelling, values, streams, {sample.index for sample in categories}, unused, label)
 
 
 def _find_values(free: list[Sample], time: list[Sample], has_header: bool) -> list[Sample]:

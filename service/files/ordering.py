@@ -3,7 +3,7 @@
 import tempfile
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from typing import IO
@@ -37,6 +37,8 @@ class Run:
     stream: Stream
     timestamps: NDArray[np.int64]
     values: NDArray[np.float64]  # Points × fields.
+    # The points that a label column marks as known anomalies.
+    marks: NDArray[np.bool_] | None = field(default=None, kw_only=True)
 
 
 class InputFile:
@@ -52,6 +54,7 @@ class InputFile:
         limit: int | None = None,
     ) -> None:
         self.name, self._alone = name, alone
+        self.has_marks = options.label_column is not None
         self._open = partial(PointReader, source, options, limit)
         self._numbers: dict[str, int] = {}
         reader = self._open()
@@ -97,13 +100,15 @@ class InputFile:
         ordered = not self._backward and not (self._untimed and self._has_time)
         if ordered and len(self.streams) == 1:
             for rows in self._open():
-                yield from _cut(self.streams[0], _times(rows), rows.values)
+                yield from _cut(self.streams[0], _times(rows), rows.values, rows.marks)
             return
         with tempfile.TemporaryFile(prefix="colonnade-") as file:
             records = self._sorted(file)
             edges = np.cumsum([0, *(stream.rows for stream in self.streams)])
             for stream, (first, stop) in zip(self.streams, pairwise(edges), strict=True):
-                yield from _cut(stream, records["time"][first:stop], records["values"][first:stop])
+                own = records[first:stop]
+                marks = own["mark"] if self.has_marks else None
+                yield from _cut(stream, own["time"], own["values"], marks)
 
     def _title(self, key: str) -> str:
         if not self.has_streams:
@@ -113,7 +118,9 @@ class InputFile:
     def _survey(self, reader: PointReader) -> NDArray[np.int64]:
         self._forward = self._backward = self._repeated = self._untimed = self._restarts = 0
         counts, latest, first = np.zeros(0, np.int64), np.zeros(0, np.int64), NO_TIME
+        self.marked = 0
         for rows in reader:
+            self.marked += 0 if rows.marks is None else int(rows.marks.sum())
             numbers, times = self._stream_numbers(rows), _times(rows)
             new = len(self._numbers) - len(counts)
             counts = np.pad(counts, (0, new)) + np.bincount(numbers, minlength=len(self._numbers))
@@ -146,13 +153,16 @@ class InputFile:
         """In place in a mapped file, which the system pages out if memory is short."""
         # Big-endian keys lead each record, so that records sort as strings of bytes.
         keys = [("stream", ">u4"), ("rank", ">u8"), ("tie", ">u8")]
-        record = np.dtype([*keys, ("time", "i8"), ("values", "f8", (len(self.fields),))])
+        cells = [("time", "i8"), ("values", "f8", (len(self.fields),))]
+        record = np.dtype([*keys, *cells, *[("mark", "?")] * self.has_marks])
         seen = 0
         for rows in self._open():
             part, times = np.empty(len(rows.values), record), _times(rows)
             places = np.arange(seen, seen := seen + len(part))
             part["stream"] = self._stream_numbers(rows)
             part["time"], part["values"] = times, rows.values
+            if self.has_marks:
+                part["mark"] = rows.marks
             part["rank"] = np.where(times == NO_TIME, 1 << 62, times + (1 << 61))
             # In a file that is newest first, so are the rows with equal times.
             part["tie"] = self.rows - places if self._backward > self._forward else places
@@ -167,8 +177,14 @@ def _times(rows: FileRows) -> NDArray[np.int64]:
     return np.full(len(rows.values), NO_TIME) if rows.timestamps is None else rows.timestamps
 
 
-def _cut(stream: Stream, times: NDArray[np.int64], values: NDArray[np.float64]) -> Iterator[Run]:
+def _cut(
+    stream: Stream,
+    times: NDArray[np.int64],
+    values: NDArray[np.float64],
+    marks: NDArray[np.bool_] | None,
+) -> Iterator[Run]:
     step = max(1, RUN_CELLS // len(stream.fields))
     for start in range(0, len(times), step):
         part = slice(start, start + step)
-        yield Run(stream, np.array(times[part]), np.array(values[part]))
+        own = None if marks is None else np.array(marks[part])
+        yield Run(stream, np.array(times[part]), np.array(values[part]), marks=own)

@@ -19,6 +19,7 @@ class ReadOptions:
     value_columns: tuple[str, ...] | None = None
     stream_columns: tuple[str, ...] | None = None  # Empty or ("none",): one stream.
     categories: tuple[str, ...] = ()  # Value columns that hold labels, not amounts.
+    label_column: str | None = None  # It marks the known anomalies, and is not scored.
     date_order: DateOrder | None = None
     decimal: DecimalMark | None = None
     time_unit: TimeUnit | None = None

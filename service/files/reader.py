@@ -22,6 +22,7 @@ from colonnade.service.files.source import Source
 from colonnade.service.files.strays import Strays, without_totals
 from colonnade.service.files.stream_columns import could_interleave, interleaves
 from colonnade.service.files.times import TimeReader, no_such_zone
+from colonnade.service.tables.labels import LABELS, is_marked
 from colonnade.service.types.points import PLAIN_FIELD, text_code
 from colonnade.service.types.zones import zone_names
 
@@ -37,6 +38,7 @@ class FileRows:
     categories: tuple[str, ...] = ()  # The fields whose values are labels.
     labels: dict[float, str] = field(default_factory=dict)  # The text behind each `text_code`.
     notes: tuple[str, ...] = ()
+    marks: NDArray[np.bool_] | None = None  # The rows that a label column calls anomalies.
 
 
 class PointReader:
@@ -62,7 +64,7 @@ class PointReader:
         self.categories = tuple(
             n for n, s in zip(self.fields, values, strict=True) if s.index in categories
         )
-        used = roles.time + self._roles.streams + values
+        used = roles.time + self._roles.streams + values + ([roles.label] if roles.label else [])
         if filled := [sample for sample in used if sample.index in sheet.filled_down]:
             sheet.notes.append(f"an empty cell of {_titles(filled)} is read as the one above it")
         self.has_time, self.has_streams = bool(roles.time), bool(self._roles.streams)
@@ -77,9 +79,8 @@ class PointReader:
 
     def __iter__(self) -> Iterator[FileRows]:
         for block, times, values in self._read():
-            yield FileRows(
-                self.fields, values, times, self._streams(block), self.categories, self.labels
-            )
+            shared, streams = (self.categories, self.labels), self._streams(block)
+            yield FileRows(self.fields, values, times, streams, *shared, marks=self._marks(block))
 
     def _read(self) -> Iterator[tuple[Block, Integers | None, NDArray[np.float64]]]:
         roles = self._roles
@@ -128,6 +129,7 @@ class PointReader:
         parts = [f"time from {_titles(roles.time)}" if roles.time else "no time column"]
         parts.append(f"values from {_titles(roles.values)}")
         parts += [f"streams from {_titles(roles.streams)}"] if roles.streams else []
+        parts += [f"labels from {_titles([roles.label])}"] if roles.label else []
         parts += [f"not scored: {_titles(roles.unused)}"] if roles.unused else []
         return "; ".join(parts)
 
@@ -150,6 +152,15 @@ class PointReader:
         names = pc.binary_join_element_wise(*parts, "/")
         # A name pasted into a spreadsheet may hold spaces that only look like the others.
         return pc.replace_substring(names, "\xa0", " ") if self._sheet.separator else names
+
+    def _marks(self, block: Block) -> NDArray[np.bool_] | None:
+        if self._roles.label is None:
+            return None
+        column = self._roles.label.column(block)
+        words, index = encoded(column.cells)
+        marks = list(map(is_marked, words))
+        column.refuse(np.array([mark is None for mark in marks])[index], f"is no label: {LABELS}")
+        return np.array(marks, np.bool_)[index]
 
     def _encode(self, cells: Cells) -> NDArray[np.float64]:
         words, index = encoded(cells)

@@ -1,7 +1,7 @@
 """Scores the streams of any number of files, as many at once as the device holds."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, groupby
 
 import numpy as np
@@ -35,6 +35,7 @@ class ScoredRun(Run):
     lower: NDArray[np.float64]
     upper: NDArray[np.float64]
     contributions: NDArray[np.float64] | None  # Points × fields, where there are several.
+    flags: NDArray[np.uint8] | None = field(default=None, kw_only=True)
 
 
 def named_fields(settings: Settings) -> tuple[str, ...]:
@@ -95,6 +96,7 @@ def _joined(runs: list[Run]) -> list[Run]:
             same[0].stream,
             np.concatenate([run.timestamps for run in same]),
             np.concatenate([run.values for run in same]),
+            marks=None if same[0].marks is None else np.concatenate([run.marks for run in same]),
         )
         for same in grouped
     ]
@@ -158,4 +160,6 @@ def _scored(batch: list[Run], points: Points, scores: Scores) -> Iterator[Scored
             scores.lower[rows],
             scores.upper[rows],
             shares,
+            marks=run.marks,
+            flags=scores.flags[rows],
         )

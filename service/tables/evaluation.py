@@ -174,16 +174,19 @@ class Tally:
         self._known.append(_Known(stream, spans, never, none, none.copy()))
         return self._known[-1]
 
+    def check_times(self, has_times: bool) -> None:
+        if self._has_times not in (None, has_times):
+            raise ValueError("streams with times and without cannot be evaluated together")
+        if self._microseconds and not has_times:
+            raise ValueError("there are no times, so the tolerance must be a number of points")
+        self._has_times = has_times
+
     def add(self, stream: ScoredStream, spans: Places) -> NDArray[np.bool_]:
         """Gives, for each of its own events, whether the alerts that were raised found it."""
         own, places = self._open(stream.name, spans), stream.places
         if not len(places):
             return own.is_covered
-        if self._has_times not in (None, stream.has_times):
-            raise ValueError("streams with times and without cannot be evaluated together")
-        if self._microseconds and not stream.has_times:
-            raise ValueError("there are no times, so the tolerance must be a number of points")
-        self._has_times = stream.has_times
+        self.check_times(stream.has_times)
         alerts = [places[self._alerts(stream, each)] for each in self._settings.values()]
         is_false = [np.ones(len(each), np.bool_) for each in alerts]
         for known in (own, *self._shared):

@@ -1,4 +1,4 @@
-"""Sorts a table's rows by stream and time, and moves cells between that order and the table's."""
+"""Sorts a table's rows by stream and time, and takes cells in that order."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from colonnade.service.tables.columns import Rows
 PADDING = -1  # Stands for a row, after the end of a stream that is shorter than others.
 _LEAST_ROWS = 1 << 15  # What is worth a thread.
 _TILE_STREAMS = 64
+_MOST_IN_A_BUCKET = 32
 
 Numbers = NDArray[np.int64]
 
@@ -66,7 +67,13 @@ def group_rows(rows: Rows, tie_breakers: list[int]) -> Groups:
     counts = places.sum(axis=0)
     offsets = np.concatenate([[0], np.cumsum(counts)])
     places = offsets[:-1] + np.cumsum(places, axis=0) - places
-    order, times = (filled(int(offsets[-1]), np.int64(0)) for _ in range(2))
+    order, times = (np.empty(offsets[-1], np.int64) for _ in range(2))
+
+    def touch(part: slice) -> None:
+        """Each core a part of its own, since random writes would race for each new page."""
+        order[part] = times[part] = 0
+
+    across_rows(touch, len(order))
     each_part(lambda a, b, own: _distribute(rows.streams, rows.times, a, b, own, order, times))
     bits, fields = rows.values.view(np.int64), np.array(tie_breakers, np.int64)
     across_streams(
@@ -77,27 +84,14 @@ def group_rows(rows: Rows, tie_breakers: list[int]) -> Groups:
     return Groups(order, offsets[:-1], counts)
 
 
-def filled(count: int, value: np.generic) -> NDArray[Any]:
-    """Each core first touches a part of its own. Random writes would race for the same pages."""
-    array = np.empty(count, value.dtype)
-    _across_rows(lambda part: array[part].fill(value), count)
-    return array
-
-
 def gather(column: NDArray[Any], rows: Numbers, padding: float) -> NDArray[Any]:
     cells, flat = np.empty(rows.size, column.dtype), rows.ravel()
     blank = column.dtype.type(padding)
-    _across_rows(lambda part: _gather(column, flat[part], blank, cells[part]), rows.size)
+    across_rows(lambda part: _gather(column, flat[part], blank, cells[part]), rows.size)
     return cells.reshape(rows.shape)
 
 
-def scatter(cells: NDArray[Any], rows: Numbers, column: NDArray[Any]) -> None:
-    kind = f"u{column.itemsize}"  # One compiled loop serves all types of a size.
-    source, flat, target = cells.ravel().view(kind), rows.ravel(), column.view(kind)
-    _across_rows(lambda part: _scatter(source[part], flat[part], target), rows.size)
-
-
-def _across_rows(work: Callable[[slice], None], count: int) -> None:
+def across_rows(work: Callable[[slice], None], count: int) -> None:
     edges = np.append(np.arange(0, count, _LEAST_ROWS), count)
     across_streams(lambda first, stop: work(slice(edges[first], edges[stop])), edges, _LEAST_ROWS)
 
@@ -150,11 +144,34 @@ def _sort_by(keys: Numbers, rows: Numbers) -> None:
     """Stable, and in place."""
     for place in range(1, len(keys)):
         if keys[place] < keys[place - 1]:
-            moves = np.argsort(keys, kind="mergesort")
+            moves = _sorting_order(keys)
             old_keys, old_rows = keys.copy(), rows.copy()
             for new in range(len(keys)):
                 keys[new], rows[new] = old_keys[moves[new]], old_rows[moves[new]]
             return
+
+
+@inline
+def _sorting_order(keys: Numbers) -> Numbers:
+    """A bucket sort where the keys are evenly spread, as times mostly are; else a merge sort."""
+    count, lowest = len(keys), float(keys.min())
+    scale = (count - 1) / max(float(keys.max()) - lowest, 1.0)
+    ends = np.zeros(count + 1, np.int64)
+    for key in keys:
+        ends[int((key - lowest) * scale) + 1] += 1
+    if ends.max() > _MOST_IN_A_BUCKET:
+        return np.argsort(keys, kind="mergesort")
+    starts = np.cumsum(ends)
+    ends, moves = starts.copy(), np.empty(count, np.int64)
+    for index in range(count):
+        bucket = int((keys[index] - lowest) * scale)
+        place = ends[bucket]
+        ends[bucket] += 1
+        while place > starts[bucket] and keys[moves[place - 1]] > keys[index]:
+            moves[place] = moves[place - 1]
+            place -= 1
+        moves[place] = index
+    return moves
 
 
 @jit
@@ -172,10 +189,3 @@ def _transpose(
 def _gather(column: NDArray[Any], rows: Numbers, padding: Any, cells: NDArray[Any]) -> None:
     for place, row in enumerate(rows):
         cells[place] = column[row] if row >= 0 else padding
-
-
-@jit
-def _scatter(cells: NDArray[Any], rows: Numbers, column: NDArray[Any]) -> None:
-    for place, row in enumerate(rows):
-        if row >= 0:
-            column[row] = cells[place]

@@ -10,7 +10,7 @@ from colonnade.kernels.shape import ModelShape
 from colonnade.kernels.threads import core_count
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.tables.columns import Roles, Rows
-from colonnade.service.tables.grouping import PADDING, Groups, gather, group_rows, scatter
+from colonnade.service.tables.grouping import PADDING, Groups, gather, group_rows
 from colonnade.service.tables.results import Results
 from colonnade.service.types.points import NO_TIME, Fields, Points
 from colonnade.service.types.settings import Settings
@@ -82,8 +82,7 @@ def score_groups(
             scores = pool.score_table(
                 slots[:streams], times, gather(rows.values[0], places, np.nan)
             )
-        for name, column in results.columns.items():
-            scatter(getattr(scores, name), places, column)
+        results.put(scores, places)
 
 
 def _rectangles(counts: NDArray[np.int64], most_cells: int) -> Iterator[tuple[int, int, int]]:

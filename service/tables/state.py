@@ -46,13 +46,20 @@ class _Manifest(_Version):
     after: dict[int, str]
 
 
+def open_location(location: str) -> tuple[fs.FileSystem, str]:
+    """Of a URI or a local path."""
+    if "://" not in location:
+        return fs.LocalFileSystem(), Path(location).absolute().as_posix()
+    files, path = fs.FileSystem.from_uri(location)
+    return files, path.rstrip("/")
+
+
 class State:
     """One run's view of the folder, which may be on any file system that Arrow can open."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = os.fspath(location)
-        uri = self.location if "://" in self.location else Path(location).absolute().as_uri()
-        self._files, self._root = fs.FileSystem.from_uri(uri)
+        self._files, self._root = open_location(self.location)
         self._run, self._last = secrets.token_hex(8), self._read_manifest()
         self._base: dict[int, str] = {}
 

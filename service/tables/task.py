@@ -21,7 +21,7 @@ from colonnade.service.types.settings import Settings
 
 BLOCK_BYTES = 128 << 20  # Ray's default.
 _MODEL_BYTES = {"cpu": 1 << 30, "cuda": 8 << 30}  # What the models of one lane may grow to.
-_RESULT_BYTES = 44
+_RESULT_BYTES = 45
 # Each piece takes the streams' state to the GPU and back, which a larger one repays.
 _BLOCKS_A_PIECE = {"cpu": 1, "cuda": 8}
 
@@ -88,7 +88,7 @@ class _Streams:
     def _set_aside_old_rows(self, rows: Rows, slots: NDArray[np.int32], results: Results) -> None:
         """A stream cannot go back to a time that an earlier run has passed."""
         until = np.append(self._saved_until[slots], NO_TIME)[rows.streams]
-        is_placed, status = rows.streams != NO_STREAM, results.columns["status"]
+        is_placed, status = rows.streams != NO_STREAM, results.status
         status[is_placed & (rows.times < until)] = Status.OUT_OF_ORDER
         if not self._job.settings.repeated_timestamps:
             status[is_placed & (rows.times == until)] = Status.DUPLICATE

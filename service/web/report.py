@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from colonnade.service.files.labelled import LabelledStreams
 from colonnade.service.files.ordering import Stream
 from colonnade.service.files.scoring import ScoredRun
 from colonnade.service.query.chart import Chart
@@ -37,8 +38,12 @@ class Origin(Protocol):
 
 
 class Report:
-    def __init__(self, files: Sequence[Origin], settings: Settings) -> None:
-        self._files, self._settings = files, settings
+    def __init__(
+        self, files: Sequence[Origin], settings: Settings, labelled: LabelledStreams | None = None
+    ) -> None:
+        """`labelled` must be given each run before the report is."""
+        self._files, self._settings, self._labelled = files, settings, labelled
+        self._events = labelled.events if labelled else {}
         self._streams = sum(len(file.streams) for file in files)
         self._charts: list[Chart] = []
         self._alerts = 0
@@ -53,7 +58,10 @@ class Report:
         self._alerts += int(run.is_anomaly.sum())
 
     def _ranked(self) -> list[Chart]:
-        return heapq.nlargest(MAX_CHARTS, self._charts, key=lambda c: (c.alert_count > 0, c.peak))
+        def interest(chart: Chart) -> tuple[bool, float]:
+            return chart.alert_count > 0 or chart.stream in self._events, chart.peak
+
+        return heapq.nlargest(MAX_CHARTS, self._charts, key=interest)
 
     def data(self) -> dict[str, Any]:
         files = self._files
@@ -83,10 +91,20 @@ class Report:
             "warmUpPoints": WARM_UP_POINTS,
             "timeZone": self._settings.time_zone,
             "reasons": REASON_MEANINGS,
+            "evaluation": self._evaluation(),
             "streams": [
-                c.data() | {"id": ids.get(c.stream, c.stream.name)} for c in self._ranked()
+                chart.data()
+                | {"id": ids.get(chart.stream, chart.stream.name)}
+                | ({"labelled": self._events.get(chart.stream, [])} if self._labelled else {})
+                for chart in self._ranked()
             ],
         }
+
+    def _evaluation(self) -> dict[str, Any] | None:
+        if self._labelled is None:
+            return None
+        evaluation = self._labelled.evaluation
+        return {"summary": evaluation.summary(), "rows": evaluation.rows()}
 
     def page(self) -> str:
         """One file that needs no network, and in which only our own script can run."""

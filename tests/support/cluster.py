@@ -11,6 +11,7 @@ from colonnade.service.tables.cluster import LOCAL_DEFAULTS
 
 _QUIET = LOCAL_DEFAULTS | {
     "RAY_DATA_USAGE_DISABLED": "1",  # It would ask a Prometheus on port 9090.
+    "RAY_worker_niceness": "0",  # Otherwise other tests would starve its tasks.
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
 }
 
@@ -32,7 +33,7 @@ def isolate(patch, home):
 
 
 @contextmanager
-def two_nodes(home, store_bytes=100 << 20):
+def two_nodes(home, store_bytes=100 << 20, **system_config):
     """Each has one core. This process is connected to the first, which is the head."""
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
         isolate(patch, home)
@@ -44,7 +45,9 @@ def two_nodes(home, store_bytes=100 << 20):
         node = {"node_ip_address": "127.0.0.1", "object_store_memory": store_bytes}
         node["resources"] = {"TPU": 0}  # Where it finds one, Ray asks a metadata server about it.
         try:
-            cluster.add_node(include_dashboard=False, no_monitor=True, **node)
+            cluster.add_node(
+                include_dashboard=False, no_monitor=True, _system_config=system_config, **node
+            )
             cluster.add_node(**node)
             ray.init(cluster.address, log_to_driver=False, logging_level="ERROR")
             yield cluster
@@ -62,14 +65,19 @@ def as_dataset(table, block_bytes, blocks=3):
     return dataset
 
 
-def assert_same_rows(dataset, expected):
-    """Both have the column `row`. Arrow compares floats by value, so they go as their bits."""
+def as_table(dataset):
     import ray
 
-    actual = pa.concat_tables(ray.get(dataset.to_arrow_refs())).sort_by("row")
-    assert actual.column_names == expected.column_names
+    return pa.concat_tables(block for block in ray.get(dataset.to_arrow_refs()) if len(block))
+
+
+def assert_same_rows(parts, expected):
+    """All have the column `row`. Arrow compares floats by value, so they go as their bits."""
+    actual = pa.concat_tables(part.cast(expected.schema) for part in parts).sort_by("row")
     for name in expected.column_names:
         ours, theirs = actual[name].combine_chunks(), expected[name].combine_chunks()
         if ours.type == pa.float64():
             ours, theirs = ours.view(pa.int64()), theirs.view(pa.int64())
-        assert ours.cast(theirs.type).equals(theirs), name
+        elif pa.types.is_dictionary(ours.type):
+            ours, theirs = ours.dictionary_decode(), theirs.dictionary_decode()
+        assert ours.equals(theirs), name

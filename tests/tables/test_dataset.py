@@ -2,20 +2,24 @@
 
 import ipaddress
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 from colonnade import score_dataset, score_table
-from support.cluster import as_dataset, assert_same_rows, two_nodes
+from support.cluster import as_dataset, as_table, assert_same_rows, two_nodes
 from support.frames import long_table
 
 TABLE = long_table([6000, 300, 141, 1] + [140] * 20)
 TABLE = TABLE.append_column("row", pa.array(np.arange(len(TABLE))))
-BLOCK_BYTES = 150_000  # About 1,700 rows with their results, so the first stream takes several.
+BLOCK_BYTES = 60_000  # About 700 rows with their results, so a lane takes several.
 
 
 @pytest.fixture(scope="module")
@@ -25,14 +29,20 @@ def cluster(tmp_path_factory):
 
 
 def test_two_runs_joined_by_state_equal_one_table(cluster, tmp_path):
+    """The first is from Python, and the second is the command, from Parquet to Parquet."""
     is_early = pc.less(TABLE["timestamp"], pa.scalar(1_770_030_000 * 10**6, pa.timestamp("us")))
-    first, second = (
-        as_dataset(TABLE.filter(m), BLOCK_BYTES) for m in (is_early, pc.invert(is_early))
+    first = score_dataset(
+        as_dataset(TABLE.filter(is_early), BLOCK_BYTES), state=tmp_path / "s", seed=3
     )
-    scored = score_dataset(first, state=tmp_path, seed=3).union(
-        score_dataset(second, state=tmp_path)
-    )
-    assert_same_rows(scored, score_table(TABLE, device="cpu", seed=3))
+    (tmp_path / "in").mkdir()
+    pq.write_table(TABLE.filter(pc.invert(is_early)), tmp_path / "in/0.parquet")
+    flags = f"score in --ray {cluster.address} --state s --output out --stream-column sensor"
+    command = [Path(sys.executable).with_name("colonnade"), *flags.split()]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    print(run.stderr)
+    parts = [as_table(first), pq.read_table(tmp_path / "out")]
+    assert_same_rows(parts, score_table(TABLE, device="cpu", seed=3))
 
 
 def test_bad_input_is_refused_by_name(cluster):

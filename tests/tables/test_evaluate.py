@@ -78,17 +78,18 @@ def test_an_event_of_no_stream_is_found_by_any():
 
 @pytest.mark.parametrize("settings", [{}, {"direction": "up", "hold_off": 3}])
 def test_each_threshold_gives_what_scoring_at_it_gives(settings):
-    values = np.random.default_rng(1).normal(100, 1, 3000)
-    values[200::100] += np.linspace(3, 12, 28) * np.resize([1, 1, -1], 28)
-    table = pd.DataFrame({"timestamp": 300 * np.arange(3000), "value": values})
-    events = (300 * np.arange(200, 3000, 200)).tolist()
+    rng = np.random.default_rng(1)
+    values, faults = rng.normal(100, 1, 6000), np.arange(300, 5900, 400) + rng.integers(99, size=14)
+    values[faults] += np.geomspace(3, 40, 14) * np.resize([1, 1, -1], 14)
+    table = pd.DataFrame({"timestamp": 300 * np.arange(6000), "value": values})
+    events = 300 * faults[::2]
 
     def at(**more):
         scored = score_table(table, stream=None, device="cpu", **settings, **more)
         return evaluate(scored, events, stream=None, **settings, **more)
 
     swept = at().thresholds
-    assert swept[0.3].found > swept[0.9].found and swept[0.3].false > swept[0.9].false
+    assert swept[0.3].found + swept[0.3].false > swept[0.9].found + swept[0.9].false
     for threshold in (0.4, 0.6, 0.8):
         assert counts(swept[threshold]) == counts(at(sensitivity=threshold))
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from colonnade import Detector, score_table
 from colonnade.service.detect.results import ScoredPoint
-from colonnade.service.tables import columns, grouping, scoring
+from colonnade.service.tables import columns, grouping, results, scoring
 from support.frames import KINDS, as_pandas, long_table
 from support.models import DEVICES
 
@@ -25,6 +25,7 @@ def small_parts():
     """So that a small table is cut into slices, waves and rectangles as a large one is."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(columns, "SLICE_ROWS", 300)
+        patch.setattr(results, "SLICE_ROWS", 400)
         patch.setattr(grouping, "_LEAST_ROWS", 100)
         patch.setattr(scoring, "_STREAMS_A_CORE", 2)
         patch.setattr(scoring, "_HOST_CELLS", 500)
@@ -53,6 +54,19 @@ def test_a_long_table_in_any_order_equals_a_detector(device, seed, lengths, kind
     for name in ("sensor", "load"):
         assert as_pandas(scored)[name].tolist() == table[name].to_pylist()
     assert_as_alone(scored, value, seed=seed)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.integers(0, 1000), st.sampled_from([3, 500, 1 << 62]), st.integers(0, 400))
+def test_rows_are_sorted_by_stream_time_and_value(seed, span, count):
+    rng = np.random.default_rng(seed)
+    streams, times = rng.integers(-1, 3, count, np.int32), rng.integers(-span, span, count)
+    times[: seed % 2] = 1 << 60  # One far from the rest crowds them into a bucket.
+    values = np.c_[rng.integers(-2, 2, count), rng.normal(size=count)].T.copy()
+    order = grouping.group_rows(columns.Rows(list("abc"), streams, times, values, ()), [0, 1]).order
+    assert (
+        order.tolist() == np.lexsort((*values[::-1], times, streams))[sum(streams < 0) :].tolist()
+    )
 
 
 def test_the_same_kind_of_frame_comes_back():

@@ -72,6 +72,17 @@ def test_an_alert_peaks_before_calm_or_the_next_alert(cut):
     assert [alert["peak"] for alert in chart.data()["alerts"]] == [0.8, 0.7]
 
 
+def test_it_draws_the_labels_and_counts_them(page, show):
+    labels = np.isin(np.arange(len(TIMES)), [*range(400, 430), *range(795, 830)]) * 1
+    show(["time", "value", "bad"], zip(TIMES, VALUES, labels, strict=True), "--label-column", "bad")
+    expect(tile(page, "Events found")).to_have_text("1 of 2")
+    expect(page.locator(".evaluation h3")).to_contain_text("found 1 of 2 events, missed 1")
+    expect(page.locator(".evaluation tr", has_text="0.5 (used)")).to_contain_text("25 min")
+    expect(page.get_by_text("Labelled, missed")).to_be_visible()
+    assert pixels(page, "added") > 50 and pixels(page, "warm") > 50
+    check_fits_a_phone(page)
+
+
 def test_names_stay_text(page, show):
     image = "<img src=x onerror=alert(2)>"
     names = {"calm <!--": CALM, HOSTILE: VALUES}

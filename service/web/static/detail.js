@@ -83,6 +83,7 @@ class StreamDetail {
     refill(this.legend,
       legendKey("dot", "Alert"),
       context.preview && [legendKey("ring", "Would go"), legendKey("added", "Would be new, or later")],
+      chart.labelled?.length > 0 && [legendKey("found", "Labelled, found"), legendKey("missed", "Labelled, missed")],
       chart.band && legendKey("band", "Expected range"),
       context.forecasts?.size > 0 && legendKey("dash.ahead", "Forecast"),
       legendKey("dash", `Threshold ${context.threshold}`),

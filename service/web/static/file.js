@@ -28,6 +28,7 @@ function showFile(parent, file, actions = null) {
       el("div", el("h1", file.title), el("p.muted", summary, cut && ` The ${file.streams.length} that scored highest are charted.`)),
       actions),
     el("div.screen", several ? el("div.split", list.node, detail.node) : detail.node),
+    file.evaluation && evaluationCard(file.evaluation),
     file.notes.length > 0 && notes,
     paper));
   detail.title.hidden = file.streams[0].id.endsWith(file.title);
@@ -49,6 +50,12 @@ function showFile(parent, file, actions = null) {
   };
 }
 
+function evaluationCard({ summary, rows: [headings, ...rows] }) {
+  return el("section.card.evaluation",
+    el("h3", `Against the labels: ${summary}`),
+    el("div.scroll", table(headings, rows.map((row) => el("tr", row.map((cell) => el("td", cell)))))));
+}
+
 function showScored(detail, file, chart, place) {
   const scored = chart.points - chart.missing;
   const why = `Alerts start after ${file.warmUpPoints} points, and this stream has ${whole(scored)}.`;
@@ -60,6 +67,7 @@ function showScored(detail, file, chart, place) {
     notice: !chart.highest && warmUpNotice(Math.min(1, scored / file.warmUpPoints), why),
     tiles: [
       tile("Alerts", whole(chart.alertCount), chart.alertCount ? "bad-text" : ""),
+      chart.labelled && tile("Events found", foundText(chart.labelled)),
       tile("Highest score", scoreText(chart.highest?.score)),
       tile("Points", whole(chart.points)),
       tile("Missing", whole(chart.missing)),
@@ -67,9 +75,12 @@ function showScored(detail, file, chart, place) {
   });
 }
 
-function fileItem({ id, highest, alertCount }, index) {
+const foundText = (events) => `${whole(events.filter(({ isFound }) => isFound).length)} of ${whole(events.length)}`;
+
+function fileItem({ id, highest, alertCount, labelled }, index) {
   const item = { key: String(index), name: id };
   if (!highest) return { ...item, note: "Too short to judge", tone: "warm" };
   const note = `${alertCount ? counted(alertCount, "alert") : "No alerts"} · highest score ${scoreText(highest.score)}`;
-  return { ...item, note, tone: alertCount ? "bad" : "" };
+  const found = labelled?.length ? ` · ${foundText(labelled)} found` : "";
+  return { ...item, note: note + found, tone: alertCount ? "bad" : "" };
 }

@@ -54,7 +54,7 @@ class Plot {
     const values = this.isScore ? chart.score : bridged(chart.fields[index]?.values ?? [], chart.score);
     const alerts = chart.alerts.map((alert) => ({ ...alert, isOwn: this.isScore || (alert.field ?? field) === field }));
     const band = this.isScore ? [] : bandRuns(chart, index);
-    this.view = { ...marks, range, x: chart.x, values, band, alerts, warmUntil: chart.warmUntil };
+    this.view = { ...marks, range, x: chart.x, values, band, alerts, warmUntil: chart.warmUntil, labelled: chart.labelled ?? [] };
     const bands = [...band, marks.forecast ?? []].flat();
     const ends = [1, 2].map((end) => extent(bands.map(([x]) => x), bands.map((point) => point[end]), range));
     const shown = extent(chart.x, values, range);
@@ -101,7 +101,7 @@ class Plot {
 
   #drawBehind() {
     const { top, left, height, width } = this.plot.bbox;
-    const { range, warmUntil, shaded, began, alerts, picked, band, forecast, threshold } = this.view;
+    const { range, warmUntil, shaded, began, alerts, picked, band, forecast, threshold, labelled } = this.view;
     this.#paint(0, (pen, atX, atY) => {
       const column = (name, from, to) => Object.assign(pen, { fillStyle: colour(name) }).fillRect(from, top, to - from, height);
       const line = (name, trace) => {
@@ -113,6 +113,12 @@ class Plot {
       if (warmUntil > range[0]) column("warm-fill", left, atX(warmUntil));
       if (shaded) column("shade", atX(shaded[0]), atX(shaded[1]));
       if (began) column("alert-wash", Math.max(left, atX(began[0])), Math.min(left + width, atX(began[1])));
+      for (const { start, end, isFound } of labelled) {
+        const [from, to] = [Math.max(left, atX(start) - 2 * devicePixelRatio), Math.min(left + width, atX(end) + 2 * devicePixelRatio)];
+        if (from > to) continue;
+        column("label-fill", from, to);
+        Object.assign(pen, { fillStyle: colour(isFound ? "added" : "warm") }).fillRect(from, top, to - from, 5 * devicePixelRatio);
+      }
       for (const { x } of alerts) {
         const half = (x === picked ? 5 : 1) * devicePixelRatio;
         column("alert-fill", atX(x) - half, atX(x) + half);
