@@ -181,7 +181,7 @@ def test_a_failure_and_a_restart_in_mid_scrape_change_no_point(tmp_path, http, m
         assert median(second, name) == median(http, name) and len(median(http, name)) == 7
 
 
-def test_pods_come_and_go(http):
+def test_pods_come_and_go_and_history_may_come_last(http):
     def send(step, *pods, value=0.15):
         for pod in pods:
             labels = {"__name__": "native_merged_pods", "pod": pod.strip("!")}
@@ -198,8 +198,10 @@ def test_pods_come_and_go(http):
             *["b!"] * (step == 22),
             *["c"] * (step > 18),
         )
+    for step in range(4):
+        send(step, "a")
     steps = [(at - START) // STEP for at in median(http, "native_merged_pods")]
-    assert steps == [*range(11, 30)]
+    assert steps == [1, 2, 3, *range(11, 30)]
 
     http.delete(path_of('native_merged_pods{quantile="0.5"}')).raise_for_status()
     for step in (30, 31):

@@ -43,7 +43,8 @@ class Member:
     def parse(cls, record: dict[str, Any]) -> Self:
         snapshots = [Snapshot(**one | {"buckets": _buckets(one)}) for one in record["snapshots"]]
         parts = {int(time): Part(**part) for time, part in record["parts"].items()}
-        return cls(**record | {"snapshots": snapshots, "parts": parts})
+        record |= {"snapshots": snapshots, "parts": parts}
+        return cls(**record)
 
     def add(self, time: int, snapshot: Snapshot) -> bool:
         """False if it has one for that time."""

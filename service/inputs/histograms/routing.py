@@ -61,7 +61,7 @@ def route_whole(rules: Rules, labels: Labels) -> Target | None:
     if NAME not in labels:
         raise ValueError("a histogram needs a name")
     route = rules.route_histogram(labels, is_classic=False)
-    return route and Target.of(labels, route)
+    return Target.of(labels, route) if route else None
 
 
 def route_bucket(rules: Rules, labels: Labels) -> Bucket | None:

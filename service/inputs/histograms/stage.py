@@ -68,6 +68,9 @@ class Histograms(Observer):
         for key in filter(None, map(merged_of, ids)):
             self._loaded.pop(key, None)
 
+    def purge(self, connection: sqlite3.Connection) -> None:
+        return  # `removed` has deleted their rows.
+
     async def keep_tidy(self) -> None:
         def prune(db: sqlite3.Connection) -> None:
             oldest = clock.now() // 1000 - FORGET_AFTER_MS
@@ -118,8 +121,8 @@ def _advance(
             rows.append((key, target.member, now, record))
         if is_merged and added:
             rows.append((key, _WHOLE, now, orjson.dumps([merged.began, merged.reached])))
-    keys, times, values, starts = ([sample[column] for sample in samples] for column in range(4))
-    return LabelledSamples.of(keys, np.arange(len(keys)), times, values, starts=starts), rows
+    keys, moments, values, starts = zip(*samples, strict=True) if samples else [()] * 4
+    return LabelledSamples.of(keys, np.arange(len(keys)), moments, values, starts=starts), rows
 
 
 def _take_in(

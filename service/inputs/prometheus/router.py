@@ -254,7 +254,7 @@ class _Known:
                 stream = stream_id({name: text for name, text in labels.items() if name != MEMBER})
                 merge: Merge | None = "sum" if MEMBER in labels else None
                 route: Route | None = Route(stream, bool(counter_in(key)), merge)
-            elif bucket := route_bucket(self._rules, labels):
+            elif counter_in(key) is not False and (bucket := route_bucket(self._rules, labels)):
                 return bucket, _NO_RECORD
             else:
                 route = self._rules.route(labels, counter_in(key))
