@@ -1,5 +1,6 @@
 """The service's health, for Prometheus. No label holds a user's text."""
 
+import collections
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from time import perf_counter
@@ -86,8 +87,8 @@ class LiveMetrics:
                 self.points_scored += count if status < Status.MISSING else 0
 
     def count_refusals(self, problems: Iterable[Problem]) -> None:
-        for problem in problems:
-            self._refusals.labels(problem.code).inc()
+        for code, count in collections.Counter(problem.code for problem in problems).items():
+            self._refusals.labels(code).inc(count)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"colonnade_{name}", meaning, labels, registry=self.registry)

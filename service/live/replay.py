@@ -48,7 +48,8 @@ async def replay(
     changes = {slot: deque(origin.changes) for slot, origin in placed if origin.changes}
     while len(keys):
         stops = np.minimum(firsts + STRETCH, ends)
-        rows, logged, places = await asyncio.to_thread(_read, store.history(), keys, firsts, stops)
+        history = store.history(whole=True)
+        rows, logged, places = await asyncio.to_thread(_read, history, keys, firsts, stops)
         is_own = rows.records["scorer"] == SCORER  # An earlier release's scores differ.
         place_of_zero = offsets_of(stops - firsts)[:-1] - firsts
         while True:  # In rounds: every stream runs up to its next change, which is then made.

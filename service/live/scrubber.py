@@ -37,7 +37,7 @@ class Scrubber:
 
     async def scrub(self) -> float:
         """Returns the seconds until it should run again."""
-        began, history = time.monotonic(), self._store.history()
+        began, history = time.monotonic(), self._store.history(whole=True)
         await self._rescue_models()
         if self._segments:
             number = self._segments.popleft()
@@ -72,7 +72,7 @@ class Scrubber:
                 self._snapshots.overdue.add(key)
 
     async def _rescue_models(self) -> None:
-        registry, history = self._registry, self._store.history()
+        registry, history = self._registry, self._store.history(whole=True)
         found = [loss for segment in history.segments.all if (loss := segment.loss)]
         if list(map(id, found)) == list(map(id, self._known)):
             return

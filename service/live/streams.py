@@ -213,7 +213,7 @@ class Streams:
             if (registry.key(own), registry.state["imported"][own]) != (key, imported):
                 raise Problem(409, "stream_replaced", "the stream got another model meanwhile")
             try:
-                await successor.learn(self.store.history(), registry.position(own))
+                await successor.learn(self.store.history(whole=True), registry.position(own))
             except StoreError as error:
                 raise Problem(409, "stream_damaged", f"cannot relearn: {error}", "stream") from None
 

@@ -63,6 +63,13 @@ def _check_structure(db: sqlite3.Connection) -> None:
         raise sqlite3.DatabaseError(" ".join(fault.split()))
 
 
+def keep_temporary_files_in(directory: Path) -> None:
+    """For every database of the process. A rewrite's copy may not fit in the system's folder."""
+    quoted = str(directory.absolute()).replace("'", "''")
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute(f"PRAGMA temp_store_directory = '{quoted}'")
+
+
 class Database:
     """One writer at a time, and any number of readers that do not wait for it."""
 

@@ -95,6 +95,9 @@ class History:
 
     def around(self, keys: Index, times: NDArray[np.int64]) -> Rows:
         """Rows that include the point of stream `keys[i]` at `times[i]`, if it is stored."""
+        if not (some := ~np.isin(keys, list(self.erased))).any():
+            return Rows.join([])
+        keys, times = keys[some], times[some]
         order = np.lexsort((times, keys))
         streams, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
         ends = times[order[starts]], times[order[starts + counts - 1]]

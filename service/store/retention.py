@@ -73,13 +73,14 @@ def plan(history: Segments, streams: Streams, deleted: Index | None, limits: Lim
             chosen.stranded |= _intervals(
                 runs[is_needed & (runs["last_position"] + 1 == positions[places])]
             )
-        if is_due and not (is_needed.all() and len(runs)):
+        is_spoiled = is_old and segment.loss is not None
+        if is_spoiled or (is_due and not (is_needed.all() and len(runs))):
             left = segment.size * int(points[is_needed].sum()) // max(int(points.sum()), 1)
             freed, rewritten = freed + segment.size - left, rewritten + left
             trimmed.append((segment, owners[is_needed]))
             # No snapshot will come to make this cheaper, and the others' points must not stay.
             is_final = is_old and not len(awaited) and (exists & ~is_needed).any()
-            if is_final or freed >= FREED_FOR_EACH_REWRITTEN * rewritten:
+            if is_spoiled or is_final or freed >= FREED_FOR_EACH_REWRITTEN * rewritten:
                 worthwhile = len(trimmed)
     chosen.steps += (steps := dict(trimmed[:worthwhile])).items()
     # The emptiest go first, since a full disk has little room to write in.

@@ -123,7 +123,7 @@ class Segment:
         if not (is_whole and np.diff(self.offsets).all()):
             self.read_all()
 
-    def thinned(self, files: Files, keys: Index) -> "Segment | None":
+    def thinned(self, files: Files, keys: Index, keeps_losses: bool) -> "Segment | None":
         """A copy with only these streams, if it has any. Blocks that lose nothing are copied."""
         runs, stored, parts, bounds = self.runs(), self._stored_runs(), [], []
         stays = np.isin(runs["first_key"], keys)
@@ -137,8 +137,9 @@ class Segment:
                 if not len(rows := rows.where(np.isin(rows.records["key"], staying.keys))):
                     continue
                 blob, own = pack_rows(rows), _bounds(rows, np.array([0, len(rows)]))
-            parts.append(blob)
-            bounds.append(own)
+            if blob or keeps_losses:
+                parts.append(blob)
+                bounds.append(own)
         if not parts:
             return None
         parts.append(pack([runs[stays]]) if stored is not None or all(parts) else b"")

@@ -34,7 +34,7 @@ from colonnade.service.store import (
 from colonnade.service.store.batches import Logged, Packed
 from colonnade.service.store.blobs import pack
 from colonnade.service.store.compaction import compact
-from colonnade.service.store.database import Database
+from colonnade.service.store.database import Database, keep_temporary_files_in
 from colonnade.service.store.errors import unwritable
 from colonnade.service.store.files import Files
 from colonnade.service.store.folder import (
@@ -85,6 +85,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         with ExitStack() as opened:
             self.folder = opened.enter_context(closing(Folder(path)))
+            keep_temporary_files_in(self.folder.scratch)
             self._was_converted = migrate(self.folder)
             # Both first, so that a refusal leaves every file as it was.
             recent, history = Witness(path / LOG), Witness(path / HISTORY)
@@ -98,6 +99,7 @@ class Store:
         self._tidying, self._trimming = asyncio.Lock(), asyncio.Lock()
         self._copying = asyncio.Lock()  # A backup's readers would keep a rewritten log in use.
         self.deletions = 0
+        self._too_old = 0  # Segments written before this are in no reply.
         self.erased: dict[int, int] = {}  # When users deleted the keys that may still be on disk.
         self._deleted: list[int] = []  # Since the last trim.
         self._has_trimmed = False  # Until then, any segment may hold deleted streams.
@@ -137,7 +139,7 @@ class Store:
         with opening.reading_from(path / HISTORY):
             self.followed = marks.read_followed(history)
             self._compacted, checkpoint = marks.read_checkpoint(history)
-            self._segments = segments.read_all(history, path / SEGMENTS)
+            self._set_segments(segments.read_all(history, path / SEGMENTS))
             self._segment_files = Files(path / SEGMENTS, (s.path.name for s in self._segments.all))
         self._last_batch, unfollowed = max(self._compacted, self.followed), []
         with opening.reading_from(path / LOG):
@@ -241,8 +243,10 @@ class Store:
     def receipt(self, key: str) -> receipts.Stored | None:
         return self._receipts.get(key) or self._log.look_up(partial(receipts.find, key=key))
 
-    def history(self) -> History:
-        return History(self._segments, tuple(tail.view for tail in tuple(self.tails)), self.erased)
+    def history(self, whole: bool = False) -> History:
+        """With `whole`, also the points past the age limit that are kept for a replay."""
+        tails = tuple(tail.view for tail in tuple(self.tails))
+        return History(self._segments if whole else self._shown, tails, self.erased)
 
     def losses(self) -> Losses:
         return Losses(self._segments)
@@ -300,6 +304,8 @@ class Store:
         """Apply the limits on history for a while. Returns the plan, with the steps still to go."""
         async with self._trimming:
             async with self._tidying:  # Or a segment on its way could hold deleted streams.
+                self._too_old = limits.before
+                self._set_segments(self._segments)
                 deleted = np.array(self._deleted, np.int64)
                 given = streams(), deleted if self._has_trimmed else None, limits
                 planning = asyncio.to_thread(retention.plan, self._segments, *given)
@@ -337,7 +343,8 @@ class Store:
         self.erased = {key: self.erased[key] for key in self.erased.keys() - keys}
 
     async def _thin(self, old: Segment, keys: Index) -> None:
-        if len(keys) and (new := await asyncio.to_thread(old.thinned, self._segment_files, keys)):
+        thin = partial(old.thinned, self._segment_files, keys, old.written >= self._too_old)
+        if len(keys) and (new := await asyncio.to_thread(thin)):
             await self._change_segments(partial(segments.insert, segments=[new]), [new], [old])
         else:
             await self._change_segments(partial(segments.remove, segment=old), [], [old])
@@ -350,9 +357,14 @@ class Store:
         except Exception:
             self._segment_files.discard(segment.path.name for segment in new)
             raise
-        self._segments = Segments({*self._segments.all, *new}.difference(old))
+        self._set_segments(Segments({*self._segments.all, *new}.difference(old)))
         for segment in old:  # A read that is under way may still need it.
             weakref.finalize(segment, self._segment_files.discard, [segment.path.name])
+
+    def _set_segments(self, every: Segments) -> None:
+        shown = [segment for segment in every.all if segment.written >= self._too_old]
+        self._segments = every
+        self._shown = every if len(shown) == len(every.all) else Segments(shown)
 
     async def sweep(self) -> None:
         async with self._tidying:

@@ -261,7 +261,8 @@ def test_at_the_age_limit_short_lived_streams_keep_their_points_as_their_model(t
         tidy(http)
         assert not http.app.state.core.upkeep._snapshots.overdue
         assert len(list((tmp_path / "data/snapshots").iterdir())) == 1
-        assert not history(http, "lasting") and metric(http, "history_bytes") < before
+        assert not history(http, "lasting") and not history(http, pods[0])
+        assert 0 < metric(http, "history_bytes") < before
     with serving(tmp_path) as http:
         results = post(http, pods[0], times[200:], values[200:])
         assert scores_of(results) == detected(times, values)[200:]

@@ -127,6 +127,22 @@ def test_damaged_history_is_skipped_counted_and_named_until_it_ages_out(tmp_path
         assert metric(http, "damaged_streams") == 0
 
 
+def test_damage_ages_out_of_a_file_that_others_still_need(tmp_path, monkeypatch):
+    with serving(tmp_path) as http:
+        core, path = http.app.state.core, in_blocks(http, monkeypatch, "abc")
+        http.portal.call(core.upkeep.save, ["c"])
+        rewrite(path, lambda content: content[: len(content) * 5 // 6])
+        assert len(history(http, "c")) < 300 and metric(http, "damaged_streams") == 1
+        object.__setattr__(core.config, "history_age", 0)
+        http.portal.call(core.upkeep.trim)
+        assert metric(http, "damaged_streams") == 0
+        placed = core.registry.stored()
+        http.portal.call(core.placement.release, placed)
+        for stream in "ac":
+            results = post(http, stream, TIMES[300:], VALUES[300:])
+            assert scores_of(results) == detected(TIMES, VALUES)[300:]
+
+
 def test_damage_that_nobody_reads_is_found_and_loaded_models_are_saved(tmp_path, monkeypatch):
     monkeypatch.setattr(scrubber, "_PAUSE", 0.01)
     monkeypatch.setattr("colonnade.service.live.snapshots._PAUSE", 0.01)

@@ -83,12 +83,13 @@ def test_the_byte_limit_drops_only_what_a_snapshot_covers(tmp_path):
         assert metric(http, "replayed_points_total") == 3001
 
 
-def test_the_age_limit_takes_the_snapshot_that_it_needs(tmp_path):
+def test_the_age_limit_takes_the_snapshot_that_it_needs(tmp_path, monkeypatch):
+    monkeypatch.setattr("colonnade.service.live.registry.BRIEF_POINTS", 400)
     with serving(tmp_path, history_age=0.4) as http:
         post(http, "a", TIMES[:400], VALUES[:400])
         eventually(lambda: not history(http, "a"))
         eventually(lambda: not http.get("/v1/anomalies").json()["anomalies"])
-        assert metric(http, "history_bytes") == 0
+        eventually(lambda: metric(http, "history_bytes") == 0)
     with serving(tmp_path) as http:
         results = post(http, "a", TIMES[400:800], VALUES[400:800])
         assert scores_of(results) == detected(TIMES[:800], VALUES[:800])[400:]
