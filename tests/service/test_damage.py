@@ -63,7 +63,7 @@ DAMAGE = {
     "it is missing": lambda data: snapshot(data).unlink(),
     "replaced by another": lambda data: shutil.copy(snapshot(data, 2), snapshot(data)),
     "newer release": lambda data: rewrite(
-        snapshot(data), lambda text: text.replace(b'"format_version":2', b'"format_version":9')
+        snapshot(data), lambda text: text.replace(b'"format_version":3', b'"format_version":9')
     ),
     "fails its checksum": lambda data: rewrite(next(data.glob("segments/1-*")), flipped),
     "segment is missing": lambda data: next(data.glob("segments/1-*")).unlink(),

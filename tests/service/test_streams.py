@@ -133,7 +133,7 @@ def test_a_bad_snapshot_leaves_the_stream_alone(http, tmp_path):
     sound = http.get("/v1/streams/a/snapshot").content
     flipped = bytearray(sound)
     flipped[len(sound) // 2] ^= 1
-    newer = sound.replace(b'"format_version":2', b'"format_version":9')
+    newer = sound.replace(b'"format_version":3', b'"format_version":9')
     for data, cause in (
         (b"", "not a Colonnade snapshot"),
         (sound[:-9], "cut short"),
