@@ -88,3 +88,17 @@ def test_a_cell_in_the_far_corner_is_refused(column):
     content = workbook(lambda book: book["Data"].cell(1_048_576, column, 1), Data=CLEAN)
     with pytest.raises(TooLarge, match="too many cells"):
         read_points(content, limit=1_000_000)
+
+
+def test_an_opendocument_file_is_read_though_its_merges_cannot_be():
+    def cell(text):
+        opening = '<table:table-cell office:value-type="string">'
+        return f"{opening}<text:p>{text}</text:p></table:table-cell>"
+
+    rows = "".join(f"<table:table-row>{''.join(map(cell, r))}</table:table-row>" for r in CLEAN)
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="Data">{rows}</table:table>')
+    found = read(saved.getvalue())
+    assert (found.times, found.values) == (TIMES, VALUES)
