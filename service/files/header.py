@@ -206,7 +206,9 @@ def _one_number_a_line(lines: list[str], options: ReadOptions) -> bool:
     if not numbers or not all(re.fullmatch(form, text) for text in numbers):
         return False
     if start:
-        return "," not in texts[start - 1]
+        # A remark may stand between the header and rows that open with a date or an epoch time.
+        above = texts[:start] if re.match(r"\d{8}", numbers[0]) else texts[start - 1 : start]
+        return "," not in "".join(above)
     if options.decimal or not all("," in text for text in numbers):
         return options.decimal != "point"
     firsts = [float(text.split(",")[0].replace("−", "-").replace(".", "")) for text in numbers]

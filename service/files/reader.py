@@ -1,5 +1,6 @@
 """Reads points from a file or a body, in any format that its content shows."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, islice
@@ -25,6 +26,8 @@ from colonnade.service.files.times import TimeReader, no_such_zone
 from colonnade.service.tables.labels import LABELS, is_marked
 from colonnade.service.types.points import PLAIN_FIELD, text_code
 from colonnade.service.types.zones import zone_names
+
+_DOTTED = re.compile(r"\d{1,3}\.\d")  # How 31.01.2026 and 01.2026 begin.
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,8 @@ class PointReader:
         plain = [sample for sample, spell in roles.spelling.items() if spell is str]
         numeric = [sample for sample in roles.values + plain if sample.kind == "number"]
         columns = (sample.column(block) for block in self._sheet.blocks() for sample in numeric)
-        dates = (s.share(r"\d\d?\.(\d\d?\.\d\d|\d{4}).*") for s in roles.time if s not in numeric)
-        return find_decimal(columns, self._sheet, dotted_dates=any(dates))
+        dates = (cell for s in roles.time if s not in numeric for cell in s.text[:3])
+        return find_decimal(columns, self._sheet, any(map(_DOTTED.match, dates)))
 
     def __iter__(self) -> Iterator[FileRows]:
         for block, times, values in self._read():

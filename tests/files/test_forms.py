@@ -179,6 +179,11 @@ def test_names_survive_the_encoding(encoding):
     )
 
 
+def test_a_remark_under_the_header_makes_no_decimal_comma():
+    found = read(table("time,count\n# started", "{e},{i}"))
+    assert (found.times, found.values) == (TIMES, list(range(60)))
+
+
 def test_plain_text_gets_no_note_of_its_encoding():
     assert "encoding" not in read(table("entity_id,last_changed,state", "sensor.a,{t},{v}")).notes
 

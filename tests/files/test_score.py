@@ -207,3 +207,24 @@ def test_every_public_data_file_is_read_whole():
             assert found.rows == sum(bool(line.strip()) for line in text) - 1, path
         assert len(found.streams) == 1, path
         assert len(found.fields) == (19 if "asd" in path.parts else 1), path
+
+
+def test_one_high_month_in_three_years_of_sales_alerts():
+    months = np.arange(36)
+    sales = 20_000 + 200 * months + np.random.default_rng(0).normal(0, 500, 36)
+    sales[18] *= 4
+    rows = "".join(f"{2023 + m // 12}-{m % 12 + 1:02},{sales[m]:.0f}\n" for m in months)
+    found = columns(score(stdin=f"month,sales\n{rows}"))
+    alerts = [
+        t for t, a in zip(found["timestamp"], found["is_anomaly"], strict=True) if a == "true"
+    ]
+    assert alerts == ["2024-07-01T00:00:00Z"]
+
+
+def test_one_high_day_is_a_spike():
+    values = np.random.default_rng(0).normal(50, 1, 300)
+    values[250] = 80
+    rows = "".join(f"{np.datetime64('2026-03-02') + day},{v}\n" for day, v in enumerate(values))
+    found = columns(score("--explain", stdin=f"timestamp,v\n{rows}"))
+    alerts = [day for day, alert in enumerate(found["is_anomaly"]) if alert == "true"]
+    assert (alerts, found["reason"][250]) == ([250], "spike")
