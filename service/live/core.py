@@ -299,8 +299,8 @@ async def _background(core: Core) -> AsyncIterator[None]:
         core.keep_running("watch_group", partial(groups.watch, each, core.restore))
         for each in groups.members
     ]
-    every_chore = *core.upkeep.chores, core.expiry.expire, core.expiry.shed
-    every_chore += (core.eraser.erase_when_due,)
+    expiry = core.expiry
+    every_chore = *core.upkeep.chores, expiry.expire, expiry.shed, core.eraser.erase_when_due
     chores = [asyncio.create_task(core.repeat(chore)) for chore in every_chore]
     try:
         yield

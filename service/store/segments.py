@@ -263,7 +263,7 @@ def _within(runs: Table, block: np.void) -> Table:
     for name in ("position", "timestamp"):
         own[f"first_{name}"] = np.maximum(own[f"first_{name}"], block[f"first_{name}"])
         own[f"last_{name}"] = np.minimum(own[f"last_{name}"], block[f"last_{name}"])
-    return own
+    return np.asarray(own)
 
 
 def _bounds(rows: Rows, offsets: NDArray[np.int64]) -> Table:
