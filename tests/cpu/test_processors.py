@@ -17,7 +17,7 @@ from support.models import SHAPES, batch_of, pack, wandering_patterns
 def checksums():
     """Of the scores and the learned state. One width of cell id, as each is compiled apart."""
     for name, shape in SHAPES.items():
-        if shape.source_bytes == 2:
+        if shape.source_bytes == 2 and name != "compact":  # `small` compiles the same loop.
             engine = open_engine(shape, "cpu", 1)
             engine.clear(0, 1)
             activity = engine.run(batch_of({0: pack(wandering_patterns(shape, 300, 1), shape)}))
