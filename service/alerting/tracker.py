@@ -114,6 +114,12 @@ class Tracker:
             copy.latest = self.latest.newer(self._handles.get(copy.stream, 0), copy.latest)
         return copy
 
+    def intervals(self, handles: Index) -> list[float]:
+        """The seconds between each stream's last two points, or 0. Any thread may ask."""
+        steps = self._delays.table["step"]
+        own = np.where(handles < len(steps), steps.take(handles, mode="clip"), 0)
+        return [step / SECOND for step in own.tolist()]
+
     def rolled_back(self) -> None:
         self._last_id = None
 

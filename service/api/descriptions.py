@@ -11,7 +11,6 @@ from colonnade.service.live.ids import Integers
 from colonnade.service.store.progress import recent_score
 from colonnade.service.types import clock
 from colonnade.service.types.points import STATUSES
-from colonnade.service.types.settings import WARM_UP_POINTS
 
 
 def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[str, Any]]:
@@ -22,6 +21,7 @@ def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[s
     progresses, states = registry.progress.take(handles), registry.state.take(handles)
     others = [(registry.settings[h], registry.damaged.get(h)) for h in handles.tolist()]
     incidents = alerter.open_incidents(handles).tolist()
+    intervals = alerter.tracker.intervals(handles)
 
     @cache
     def in_windows() -> list[bool]:
@@ -35,7 +35,8 @@ def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[s
         seen = progress["scored"] + int(state["seen_offset"])
         status = STATUSES[progress["last_status"]] if progress["scored"] else None
         # Points scored without learning are seen, but do not warm a stream up.
-        warm_up = min(seen / WARM_UP_POINTS, 0.99 if status == "warming_up" else 1.0)
+        warm_up = seen / settings.warm_up_points(intervals[place])
+        warm_up = 1.0 if status == "ok" else min(warm_up, 0.99 if status else 1.0)
         return {
             "id": ids[place],
             "settings": settings.model_dump(mode="json"),

@@ -234,6 +234,16 @@ class Settings(BaseModel):
         level = self.sensitivity
         return THRESHOLDS[level] if isinstance(level, str) else level
 
+    def warm_up_points(self, interval: float) -> int:
+        """How many points the warm-up takes if they are so many seconds apart; 0 is unknown."""
+        points, span = WARM_UP_POINTS, self.warm_up
+        if isinstance(span, int):
+            points = span
+        elif interval > 0:
+            lasting = math.ceil((duration_seconds(span) if span else WARM_UP_SECONDS) / interval)
+            points = lasting if span else min(points, lasting)
+        return max(points, LEAST_WARM_UP_POINTS)
+
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """Like the constructor, but any fault is one line that names the setting."""

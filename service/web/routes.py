@@ -18,7 +18,7 @@ from colonnade.service.query.preview import PREVIEWED, preview
 from colonnade.service.query.stored import CHART_POINTS, stored_chart
 from colonnade.service.types.points import REASON_MEANINGS
 from colonnade.service.types.problems import Problem, invalid, too_large
-from colonnade.service.types.settings import WARM_UP_POINTS, SettingsError
+from colonnade.service.types.settings import SettingsError
 from colonnade.service.web.overview import described, ranked_page
 from colonnade.service.web.report import STATIC
 from colonnade.service.web.uploads import TOO_LARGE, Form, Upload, score_upload
@@ -92,9 +92,7 @@ async def read_chart(
 
     def read() -> Response:
         chart = stored_chart(history, key, stream, window, points)
-        return json_response(
-            {"chart": chart, "reasons": REASON_MEANINGS, "warmUpPoints": WARM_UP_POINTS}
-        )
+        return json_response({"chart": chart, "reasons": REASON_MEANINGS})
 
     return await asyncio.to_thread(read)
 

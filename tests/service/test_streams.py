@@ -86,6 +86,18 @@ def test_a_stream_keeps_its_settings_when_the_defaults_change(tmp_path):
         assert http.get("/v1/streams/a").json()["settings"]["model"] == "default"
 
 
+@pytest.mark.parametrize(
+    ("setting", "step", "share"),
+    [(None, 60, 0.07), (None, 86_400, 0.5), (28, 60, 0.25), ("70m", 60, 0.1)],
+)
+def test_progress_follows_the_warm_up_setting_and_the_cadence(http, setting, step, share):
+    name = f"warming {setting} {step}"
+    http.put(f"/v1/streams/{name}", json={"warm_up": setting}).raise_for_status()
+    points = [{"timestamp": 1_700_000_000 + step * row, "value": row % 3} for row in range(7)]
+    http.post(f"/v1/streams/{name}/points", json={"points": points}).raise_for_status()
+    assert http.get(f"/v1/streams/{name}").json()["warm_up"] == share
+
+
 def test_points_that_teach_nothing_do_not_finish_the_warm_up(http):
     http.put("/v1/streams/a", json={"learning": False})
     assert post(http, "a", TIMES[:200], VALUES[:200])[-1]["status"] == "warming_up"

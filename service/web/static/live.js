@@ -93,7 +93,7 @@ class LiveView {
   }
 
   #showStream(found) {
-    const { id, stream, span, zoom, forecasts, chart, reasons, warmUpPoints } = (this.found = found);
+    const { id, stream, span, zoom, forecasts, chart, reasons } = (this.found = found);
     if (id !== address().stream) return;
     // If nobody asked for it by name, the top of the list takes its place.
     if (!stream && id === this.unasked) amend({ stream: null, view: "streams", ...UNZOOMED });
@@ -117,7 +117,7 @@ class LiveView {
       newestFirst: true,
       limits: [-6e10, Math.max(last, now())],
       hint: "Drag to see what else went wrong.",
-      notice: notices(stream, warmUpPoints, chart),
+      notice: notices(stream, chart),
       actions: [
         !stream.muted && muteButton("", id, () => [id]),
         button("", "Retune", () => go({ tune: address().tune ? null : 1 }), { ariaExpanded: Boolean(address().tune) }),
@@ -148,7 +148,7 @@ function alertAddress(stream, time, chart) {
   return link({ ...address(), ...UNZOOMED, ...rangeParts(range), alert: isoTime(time) });
 }
 
-function notices(stream, warmUpPoints, chart) {
+function notices(stream, chart) {
   const banner = (tone, text, ...actions) => el(`div.banner.head.${tone}`, el("span", text), el("div.row", actions));
   const incidents = stream.incidents.map((incident) => banner(severityTone(incident),
     [el("strong", `${causeText(incident)} ${durationText(incident)}`), valueText(incident) && `: ${valueText(incident)}`, ". ",
@@ -157,8 +157,8 @@ function notices(stream, warmUpPoints, chart) {
     acknowledgeButton(`v1/incidents/${incident.id}`, incident.acknowledged),
     canBeExpected(incident) && expectedButton("", `the incident on ${stream.id}`, () => [incident])));
   const setting = (changes, done) => () => act(() => change("PUT", streamPath(stream.id), changes), done);
-  const left = warmUpPoints - stream.points_seen;
-  const wait = left > 0 ? `Alerts start after ${counted(left, "more point")}.` : `Alerts start once it has learned from ${warmUpPoints} points.`;
+  const left = stream.warm_up < 0.99 ? Math.round(stream.points_seen / stream.warm_up) - stream.points_seen : 0;
+  const wait = left > 0 ? `Alerts start after ${counted(left, "more point")}.` : "Alerts start once it has learned enough.";
   const isWarming = stream.warm_up < 1 && !stream.error;
   return [
     stream.error && el("p.banner.bad", stream.error),
