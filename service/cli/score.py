@@ -323,7 +323,6 @@ def _with_progress(
 ) -> Iterator["ScoredRun"]:
     """Ends with a summary. Rows that scroll past on the same terminal would tear a bar."""
     from colonnade.service.types.points import Status
-    from colonnade.service.types.settings import WARM_UP_POINTS
 
     total = sum(file.rows for file in files)
     alerts, missing, judged = 0, 0, set()
@@ -340,8 +339,8 @@ def _with_progress(
     scored = f"{counted(total, 'row')}{gaps} of {counted(streams, 'stream')}"
     note(f"{counted(alerts, 'alert')} in {scored}")
     if short := streams - len(judged):
-        warm_up = f"the warm-up of {WARM_UP_POINTS} points"
-        note(f"{counted(short, 'stream')} ended within {warm_up}, which raises no alert")
+        cause = "ended within the warm-up (--warm-up), which raises no alert"
+        note(f"{counted(short, 'stream')} {cause}")
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from colonnade.service.files.ordering import Stream
 from colonnade.service.files.scoring import ScoredRun
 from colonnade.service.query.chart import Chart
 from colonnade.service.types.points import REASON_MEANINGS
-from colonnade.service.types.settings import WARM_UP_POINTS, Settings
+from colonnade.service.types.settings import Settings
 
 STATIC = Path(__file__).with_name("static")
 MAX_CHARTS = 200  # The streams with the highest scores are kept.
@@ -88,17 +88,22 @@ class Report:
             "streamCount": self._streams,
             "alertCount": self._alerts,
             "threshold": self._settings.threshold,
-            "warmUpPoints": WARM_UP_POINTS,
             "timeZone": self._settings.time_zone,
             "reasons": REASON_MEANINGS,
             "evaluation": self._evaluation(),
             "streams": [
-                chart.data()
+                self._chart_data(chart)
                 | {"id": ids.get(chart.stream, chart.stream.name)}
                 | ({"labelled": self._events.get(chart.stream, [])} if self._labelled else {})
                 for chart in self._ranked()
             ],
         }
+
+    def _chart_data(self, chart: Chart) -> dict[str, Any]:
+        data = chart.data()
+        span = data["x"][-1] - data["x"][0] if data["timed"] and data["x"] else 0.0
+        interval = span / max(data["points"] - 1, 1)
+        return data | {"warmUpPoints": self._settings.warm_up_points(interval)}
 
     def _evaluation(self) -> dict[str, Any] | None:
         if self._labelled is None:

@@ -26,6 +26,12 @@ def convert(copy, fatal_step):
         if next(steps) == fatal_step:
             os.kill(os.getpid(), signal.SIGKILL)
 
+    def audited(event, arguments):
+        is_change = event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
+        # Not the compiler's cache. A removed tree's files are named from their folder.
+        if is_change and (copy / str(arguments[0])).is_relative_to(copy):
+            step()
+
     def traced(*arguments, **named):
         db = connect(*arguments, **named)
         db.set_trace_callback(step)
@@ -33,8 +39,7 @@ def convert(copy, fatal_step):
 
     with closing(Folder(copy / "data")) as folder:
         sqlite3.connect = traced
-        events = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate")
-        sys.addaudithook(lambda event, _: event in events and step())
+        sys.addaudithook(audited)
         migrate(folder)
     (copy / "steps").write_text(str(next(steps) - 1))
 

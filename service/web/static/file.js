@@ -58,13 +58,13 @@ function evaluationCard({ summary, rows: [headings, ...rows] }) {
 
 function showScored(detail, file, chart, place) {
   const scored = chart.points - chart.missing;
-  const why = `Alerts start after ${file.warmUpPoints} points, and this stream has ${whole(scored)}.`;
+  const why = `Alerts start after ${chart.warmUpPoints} points, and this stream has ${whole(scored)}.`;
   detail.show(chart, {
     hint: "Drag to zoom.",
     ...file,
     ...place,
     limits: [chart.x[0], chart.x.at(-1)],
-    notice: !chart.highest && warmUpNotice(Math.min(1, scored / file.warmUpPoints), why),
+    notice: !chart.highest && warmUpNotice(Math.min(1, scored / chart.warmUpPoints), why),
     tiles: [
       tile("Alerts", whole(chart.alertCount), chart.alertCount ? "bad-text" : ""),
       chart.labelled && tile("Events found", foundText(chart.labelled)),
