@@ -47,6 +47,7 @@ def measure(run: Run) -> Iterator[Figure]:
                     continue
                 get = partial(client.request, "GET")
                 works: dict[str, Callable[[], Any]] = {
+                    "half a second at rest": partial(time.sleep, 0.5),
                     "a page of 1,000 streams": partial(get, "/v1/streams?limit=1000"),
                     "all muted streams": partial(get, "/v1/streams?only=muted"),
                     "the first write to each stream": write,
