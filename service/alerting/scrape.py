@@ -17,6 +17,7 @@ LOOKBACK_SECONDS = 300
 _MEANINGS = {
     "anomaly_score": "The stream's latest anomaly score, from 0 to 1.",
     "incident_open": "1 while the stream has an open anomaly incident.",
+    "silent": "1 while the stream has an open silence incident, and otherwise absent.",
     "value": "The latest value that was scored: a rate, where the series is a counter.",
     "expected": "What was expected in its place.",
     "lower": "The lowest value that would have been healthy.",
@@ -41,7 +42,9 @@ def exposition(registry: Registry, tracker: Tracker) -> Iterator[bytes]:
         name: np.where(is_plain, latest[name], np.nan)
         for name in ("value", "expected", "lower", "upper")
     }
-    for name, values in columns.items():
+    silent = list(tracker.silences)  # They have no latest score.
+    for name, values in (columns | {"silent": np.ones(len(silent), int)}).items():
+        streams = silent if name == "silent" else streams
         metric = OWN_PREFIX + name
         yield f"# HELP {metric} {_MEANINGS[name]}\n# TYPE {metric} gauge\n".encode()
         known = np.flatnonzero(np.isfinite(values))

@@ -46,6 +46,7 @@ def summarise(verdicts: NDArray[np.uint8], keys: Index, positions: Index) -> byt
 def repeat(batch: Batch, summary: bytes, history: History) -> Rows:
     """The results of an earlier write. Points that have left history come back as duplicates."""
     verdicts, keys, positions = unpack(summary, (_BYTE, _INTEGER, _INTEGER))
+    keys = np.where(np.isin(keys, list(history.erased)), 0, keys)
     admission = Admission.of(batch, verdicts, batch.timestamps, is_sorted=False)
     own, firsts = keys[admission.streams], positions[admission.streams]
     counts = np.diff(admission.offsets)

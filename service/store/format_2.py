@@ -2,8 +2,11 @@
 
 import sqlite3
 
+import numpy as np
+
 # A write that creates a stream arrives a little before the stream is made.
 _CREATION_MICROSECONDS = 60_000_000
+_SERIES_BYTES = 83
 
 
 def has_table(db: sqlite3.Connection, name: str) -> bool:
@@ -19,3 +22,12 @@ def tie_incidents_to_streams(log: sqlite3.Connection, history: sqlite3.Connectio
             "AND json_extract(record, '$.resolution') IS NOT 'removed'",
             log.execute("SELECT key, id, created - ? FROM streams", (_CREATION_MICROSECONDS,)),
         )
+
+
+def widen_series(log: sqlite3.Connection) -> None:
+    """The record of a Prometheus series gains three words, which are zero unless it flaps."""
+    if has_table(log, "fleet_series"):
+        for number, blob in log.execute("SELECT id, records FROM fleet_series").fetchall():
+            records = np.frombuffer(blob, np.uint8).reshape(-1, _SERIES_BYTES)
+            wider = np.pad(records, ((0, 0), (0, 24))).tobytes()
+            log.execute("UPDATE fleet_series SET records = ? WHERE id = ?", (wider, number))

@@ -37,6 +37,7 @@ class Upgrade(NamedTuple):
 # From format 2 to format 3, in order. Each runs once. A new, empty table needs no step.
 STEPS: list[Callable[[Upgrade], None]] = [
     lambda upgrade: format_2.tie_incidents_to_streams(upgrade.log, upgrade.history),
+    lambda upgrade: format_2.widen_series(upgrade.log),
 ]
 
 

@@ -12,7 +12,7 @@ import pytest
 from colonnade.service.alerting.rules import Rules, RulesError
 from colonnade.service.types.labels import parse_series
 from support.containers import ROOT
-from support.fleet import history, incidents, post, rules_file, steady
+from support.fleet import history, incidents, post, rules_file, scraped, steady
 from support.prometheus import ALERTMANAGER, PROMETHEUS, needs_prometheus, running
 from support.remote_write import series, write
 from support.server import Server, eventually
@@ -168,12 +168,13 @@ class Service:
 
 
 @needs_prometheus
-def test_the_recipes_queries_start_warm_and_catch_a_slowdown_and_a_filling_disk(tmp_path):
+def test_the_recipes_start_warm_and_catch_a_slowdown_a_filling_disk_and_a_lost_job(tmp_path):
     """With seconds in place of the recipes' minutes and hours."""
     quick = "\n    every: 1s\n    history: 20m\n    delay: 3s"
     for name in ("service", "disk"):
         text = (CONFIG / f"recipes/{name}.yaml").read_text()
         text = re.sub(r"\n    (every|history): .*", "", text).replace("15m", "2")
+        text = text.replace("silence_after: 3m", "silence_after: 1h")  # Until the job is to vanish.
         text = re.sub(r"- name: .*", lambda line: line[0] + quick, text)
         (tmp_path / f"{name}.yaml").write_text(re.sub(r"\[(2m|6h)\]", "[4s]", text))
     with ExitStack() as stack:
@@ -215,3 +216,16 @@ def test_the_recipes_queries_start_warm_and_catch_a_slowdown_and_a_filling_disk(
         eventually(have_paged, 60)
         paged = {page["labels"]["metric"] for page in pages(pager)}
         assert paged == {"service_p99_seconds", "disk_shortfall_in_a_day"}
+
+        recipe = tmp_path / "service.yaml"
+        recipe.write_text(recipe.read_text().replace("silence_after: 1h", "silence_after: 3s"))
+        server.http.post("/v1/rules/reload").raise_for_status()
+
+        def silences():
+            found = [page["labels"] for page in pages(pager)]
+            return [one for one in found if one["alertname"] == "ColonnadeSilence"]
+
+        [lost] = eventually(silences, 60)
+        assert (lost["metric"], lost["job"]) == ("service_request_rate", "api")
+        [silent] = scraped(server.http, "colonnade_stream_silent", "/metrics/scores")
+        assert silent.labels["metric"] == "service_request_rate"

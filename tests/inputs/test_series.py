@@ -9,6 +9,7 @@ from colonnade.service.inputs.prometheus import series as series_module
 from colonnade.service.inputs.prometheus.router import Router
 from colonnade.service.inputs.prometheus.series import SCHEMA, SeriesLog, SeriesTable
 from colonnade.service.inputs.prometheus.wire import read_request
+from colonnade.service.store import format_2
 from support.remote_write import STALE, body, series
 
 NOW = 1_700_000_000_000
@@ -130,7 +131,7 @@ def summed(pods, stop, change):
 
 def test_a_sum_does_not_dip_at_a_failed_scrape():
     points = summed(2, 110, lambda pod, time: STALE if (pod, time) == (1, 50) else 1.0)
-    assert points == dict.fromkeys([10, 20, 30, 40, 90, 100], 2.0)
+    assert points == dict.fromkeys([10, 20, 30, 40, 80, 90, 100], 2.0)
 
 
 @pytest.mark.parametrize(("pods", "delay"), [(2, 30), (30, 0)])
@@ -139,11 +140,38 @@ def test_a_sum_shows_a_lost_member_once_it_has_settled(pods, delay):
     assert min(time for time, value in points.items() if value == pods - 1) == 50 + delay
 
 
-def test_a_flapping_member_hides_neither_a_surge_nor_the_stream():
+@pytest.mark.parametrize("pods", [2, 20])
+@pytest.mark.parametrize("away", [1, 3])
+def test_a_flapping_member_neither_thins_a_sum_nor_shakes_it(pods, away):
     def change(pod, time):
-        return STALE if pod and time >= 50 and time % 20 else 9.0 if time >= 400 else 1.0
+        phase = time // 10 % (away + 1)
+        if pod == 1 and time >= 50 and phase:
+            return STALE if phase == 1 else None
+        return 9.0 if time >= 800 else 1.0
 
-    assert list(summed(2, 410, change)) == [10, 20, 30, 40, 340, 400]
+    points = summed(pods, 810, change)
+    assert points.pop(800) == 9 * pods and set(points.values()) == {pods} and len(points) >= 75
+
+
+def test_a_flapping_member_that_stays_away_leaves_the_sum():
+    markers = {50: STALE, 70: STALE}
+    points = summed(
+        20, 200, lambda pod, t: markers.get(t, 1.0 if t < 70 else None) if not pod else 1.0
+    )
+    assert [value for time, value in points.items() if time > 110] == [19] * 8
+
+
+def test_series_that_format_2_stored_go_on():
+    receiver = Receiver()
+    receiver.send(("a", 10, 100.0), ("b", 10, 0.0))
+    [(blob,)] = receiver.connection.execute(
+        "SELECT records FROM fleet_series WHERE length(records)"
+    )
+    old = np.frombuffer(blob, np.uint8).reshape(2, -1)[:, :83].tobytes()
+    receiver.connection.execute("UPDATE fleet_series SET records = ? WHERE length(records)", [old])
+    format_2.widen_series(receiver.connection)
+    receiver.restart()
+    assert sorted(receiver.send(("a", 20, 150.0), ("b", 20, 10.0))) == [(20, 1.0), (20, 5.0)]
 
 
 @pytest.mark.parametrize("gap", [-20, 0, 15])

@@ -20,6 +20,9 @@ queries:
 rules:
   - match: service_request_rate
     settings: {sensitivity: paging, mute: false, min_change: 30%, min_duration: 3m}
+    # With all its pods down, a job has no series, and so no rate to fall. Delete the stream of a
+    # job that you retire.
+    silence_after: 3m
   - match: service_error_ratio
     settings: {sensitivity: paging, mute: false, direction: up, min_change: 0.01}
   - match: service_p99_seconds

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.kernels.jit import jit
+from colonnade.kernels.jit import inline, jit
 from colonnade.service.inputs.prometheus.labelled import STALE_MARKER
 
 MERGES = (None, "mean", "sum", "max")
@@ -15,6 +15,9 @@ LOOKBACK_MS = 300_000
 # A sum waits while this share of its members has come or gone within so many scrapes,
 # unless it has changed by a greater factor than that could explain.
 UNSETTLED_SHARE, UNSETTLED_SCRAPES, EXPLICABLE_FACTOR = 0.05, 2.5, 3.0
+# It does not wait for a member that has come back from a stale marker within this time. While that
+# one is away again, for up to so many times as long, its last value stands in.
+FLAPPING_MS, FLAPPING_ABSENCES = 1_800_000, 2
 GAP_INTERVALS = 1.5  # After so many of the interval before, a sample may be missing.
 EARLY_MS = 60_000  # A timestamp may have been wrong if the next is this much older.
 
@@ -35,6 +38,9 @@ SERIES = np.dtype(
         ("counter", "?"),
         ("merge", "u1"),
         ("ended", "?"),
+        ("returned", "<i8"),  # When it last came back from a stale marker, or 0,
+        ("absence", "<i8"),  # and how long after its sample before.
+        ("held", "<f8"),  # Its value before its last stale marker.
     ]
 )
 
@@ -74,6 +80,7 @@ def convert(
             outcomes[row] = STALE if bits[row] == STALE_MARKER else POINT if is_plain else LATE
         elif bits[row] == STALE_MARKER:
             _move_to(series, owner, time)
+            one["held"] = one["held"] if one["ended"] else one["value"]
             one["value"], one["ended"] = np.nan, True
             outcomes[row] = STALE
         else:
@@ -92,7 +99,7 @@ def convert(
             elif known and due == NEVER and not (is_leap and time > now + EARLY_MS):
                 due = row if _leads(series, owner, leader, time) else NEVER
         moved = known != np.isfinite(one["value"]) or not has_value
-        if moved and series[leader]["emitted"] != NEVER:
+        if moved and series[leader]["emitted"] != NEVER and not _is_flapping(one):
             one["moved"] = time
         # Members that were sampled at the same instant all count in that instant's point.
         last = row + 1 == len(owners) or owners[row + 1] >= stop or times[row + 1] != time
@@ -153,6 +160,8 @@ def _advance(series: Series, owner: int, time: int, sample: float, start: int) -
     _move_to(series, owner, time)
     # A failed scrape sends a stale marker too, so a rate reaches over one, as in PromQL.
     before = np.nan if one["ended"] and one["interval"] > LOOKBACK_MS else one["sample"]
+    if one["ended"] and one["interval"] <= LOOKBACK_MS:
+        one["returned"], one["absence"] = time, one["interval"]
     one["sample"], one["value"], one["ended"] = sample, sample, False
     if not one["counter"]:
         return True
@@ -163,6 +172,11 @@ def _advance(series: Series, owner: int, time: int, sample: float, start: int) -
         increase, span = sample, max(time - start, min(usual, span) // 2)
     one["value"] = increase * 1000.0 / span
     return bool(np.isfinite(before))
+
+
+@inline
+def _is_flapping(one: np.void) -> bool:
+    return bool(one["returned"] > 0 and one["time"] - one["returned"] <= FLAPPING_MS)
 
 
 @jit
@@ -182,8 +196,11 @@ def _combine(series: Series, first: int, stop: int, leader: int) -> float:
     count, total, highest = 0, 0.0, -np.inf
     for member in range(first, stop):
         one = series[member]
-        if np.isfinite(one["value"]) and now - one["time"] <= LOOKBACK_MS:
-            count, total, highest = count + 1, total + one["value"], max(highest, one["value"])
+        value, away = one["value"], now - one["time"] + one["interval"]
+        if merge == _SUM and one["ended"] and _is_flapping(one):
+            value = one["held"] if away <= FLAPPING_ABSENCES * one["absence"] else np.nan
+        if np.isfinite(value) and now - one["time"] <= LOOKBACK_MS:
+            count, total, highest = count + 1, total + value, max(highest, value)
     return merged(merge, count, total, highest)
 
 
