@@ -17,6 +17,7 @@ from colonnade.service.live.batch import Batch
 from colonnade.service.live.late_scores import (
     ECHOES,
     FAR_NEIGHBOURS,
+    HOLD_NEIGHBOURS,
     NEIGHBOURS,
     OPTIONS,
     Cells,
@@ -70,12 +71,17 @@ class LatePoints:
         distinct = {id(own): own for own in settings}
         by_identity = {number: _options(own) for number, own in distinct.items()}
         options = np.array([by_identity[id(own)] for own in settings], OPTIONS)
-        looks_far = (options["hold_points"] >= 0) | (options["min_points"] >= 0)
-        looks_far |= np.array([bool(own.categories) for own in settings])
-        looks_far[streams.repeat(late.records["entries"])[late.entries["kind"] != Kind.NUMBER]] = 1
-        known = [self.neighbours, read(looks_far, 0, Reach(FAR_NEIGHBOURS, 0))]
+        known = [self.neighbours]
         if (begins := _score(late, counts, known, options, settings)).any():
-            known += [read(begins, seconds, Reach(1, 1)) for seconds in ECHOES]
+            is_far = (options["hold_points"] >= 0) | (options["min_points"] >= 0)
+            is_far |= np.array([bool(own.categories) for own in settings])
+            is_label = late.entries["kind"] == Kind.CATEGORY
+            is_far[streams.repeat(late.records["entries"])[is_label]] = True
+            known += [
+                read(begins & is_far, 0, Reach(FAR_NEIGHBOURS, 0)),
+                read(begins & ~is_far, 0, Reach(HOLD_NEIGHBOURS, 0)),
+                *(read(begins, seconds, Reach(1, 1)) for seconds in ECHOES),
+            ]
             late = rows.take(index)
             _score(late, counts, known, options, settings)
         for word in _SCORES:

@@ -18,6 +18,7 @@ from colonnade.service.types.points import (
     ABOVE,
     BELOW,
     HOLDING,
+    LASTING,
     NEW_LABEL,
     OUT_OF_RANGE,
     SHIFT,
@@ -29,10 +30,12 @@ from colonnade.service.types.points import (
 Floats = NDArray[np.float64]
 
 NEIGHBOURS = 32  # On each side.
-FAR_NEIGHBOURS = 1024  # Earlier points, for labels and for the spans that a user has set.
+# Earlier points, which are read only where trouble may begin: for the default hold-off, and for
+# labels and the spans that a user has set.
+HOLD_NEIGHBOURS, FAR_NEIGHBOURS = 192, 1024
 ECHOES = (3600.0, 86_400.0, 7 * 86_400.0)  # Seconds after which a job may run again.
 
-_LEAST_NEIGHBOURS = 8
+_LEAST_NEIGHBOURS, _ENOUGH = 8, 16
 _SIGMAS = 3.7  # From `expected` to the band's edge.
 _BAR = 1.6  # A lone point alerts at this many times that distance,
 _LONGEST_RUN = 4  # and each of so many outside the band in a row lowers it.
@@ -85,8 +88,8 @@ def judge(
 ) -> NDArray[np.bool_]:
     """Score the new rows in place. Stream `i` has the rows from `offsets[i]`, in order of time.
 
-    `stored` lists the other rows. Returns the streams in which trouble begins, unless a point at
-    one of ECHOES explains it.
+    `stored` lists the other rows. Returns the streams in which trouble may begin. They must be
+    judged again, with their far neighbours and their points at ECHOES.
     """
     begins, findings = np.zeros(len(options), np.bool_), np.zeros(2, _FINDING)
     near, work = np.empty(2 * NEIGHBOURS, np.int64), np.empty((3, 2 * NEIGHBOURS))
@@ -112,9 +115,10 @@ def judge(
             for cell in mine:
                 field, value = cells.fields[cell], cells.values[cell]
                 _clear(found, value)
-                if is_trained and field < 0:
-                    _judge_label(found, cells, first, row, following, field)
-                elif is_trained:
+                if is_trained and field < 0 and not _has_label(cells, around, field, value):
+                    begins[stream] = True
+                    _judge_label(found, cells, first, row, field)
+                elif is_trained and field >= 0:
                     _judge_number(found, rows, cells, around, row, field, own["threshold"], work)
                     found["surprise"] /= math.sqrt(math.sqrt(len(mine)))
                     if not is_held and _score(found["surprise"]) >= own["threshold"]:
@@ -123,6 +127,7 @@ def judge(
                 if field >= 0 and (value < own["low"] or value > own["high"]):
                     found["surprise"] = max(found["surprise"], _CERTAIN)
                     found["reason"] = OUT_OF_RANGE
+                    begins[stream] |= not is_held
                 cells.shares[cell], total = found["surprise"], total + found["surprise"]
                 if found["surprise"] > best["surprise"]:
                     findings[0], cells.leading[row] = found, field
@@ -178,16 +183,19 @@ def _is_trained(rows: Table, around: Index) -> bool:
 
 
 @jit
-def _judge_label(
-    found: np.void, cells: Cells, first: int, row: int, following: Index, field: int
-) -> None:
+def _has_label(cells: Cells, around: Index, field: int, label: float) -> bool:
+    matches = 0
+    for other in around:
+        matches += _value(cells, other, field) == label
+    return matches > 0
+
+
+@jit
+def _judge_label(found: np.void, cells: Cells, first: int, row: int, field: int) -> None:
     first, label = max(first, row - FAR_NEIGHBOURS), found["value"]
     if row - first <= _SETTLED_LABELS:
         return
     for other in range(row - 1, first - 1, -1):
-        if _value(cells, other, field) == label:
-            return
-    for other in following:
         if _value(cells, other, field) == label:
             return
     for other in range(row - _SETTLED_LABELS, row):
@@ -296,22 +304,27 @@ def _predict(
 
     Also the likely error, the usual seconds between points, and whether the level is steady.
     """
-    before, after = values[:split], values[split:]
     usual = max(_median_step(times), 1e-6)
-    variance = (_squares(before) + _squares(after)) / (len(values) - 2)
-    # How much of a value carries over to the next: 0 in white noise, and 1 in a random walk.
-    memory = min(max(1.0 - _moves(before, after, 1) / max(2.0 * variance, 1e-300), 0.0), 1.0)
-    early = before.mean() + memory * (before[-1] - before.mean()) if len(before) else np.nan
-    late = after.mean() + memory * (after[0] - after.mean()) if len(after) else np.nan
+    first, stop = _unbroken(times, split, _CLOSE_STEPS * usual)
+    times, values, split = times[first:stop], values[first:stop], split - first
+    before, after = values[:split], values[split:]
     since = -times[split - 1] if len(before) else np.inf
     until = times[split] if len(after) else np.inf
+    # The far end of a long gap gives a level, but says little of how the stream moves here.
+    one = before[:0] if since > until + NEIGHBOURS * usual and len(after) >= _ENOUGH else before
+    other = after[:0] if until > since + NEIGHBOURS * usual and len(before) >= _ENOUGH else after
+    variance = (_squares(one) + _squares(other)) / (len(one) + len(other) - 2)
+    # How much of a value carries over to the next: 0 in white noise, and 1 in a random walk.
+    memory = min(max(1.0 - _moves(one, other, 1) / max(2.0 * variance, 1e-300), 0.0), 1.0)
+    early = before.mean() + memory * (before[-1] - before.mean()) if len(before) else np.nan
+    late = after.mean() + memory * (after[0] - after.mean()) if len(after) else np.nan
     expected = early if not len(after) else late
     if len(before) and len(after):
         expected = early + (late - early) * since / (since + until)
 
     steps = max(min(since, until) / usual, 1.0)
-    lag = int(min(steps + 0.5, max(len(before), len(after)) // 2))
-    error = math.sqrt(max(_moves(before, after, lag), _moves(before, after, 1)) * (1 + memory) / 2)
+    lag = int(min(steps + 0.5, max(len(one), len(other)) // 2))
+    error = math.sqrt(max(_moves(one, other, lag), _moves(one, other, 1)) * (1 + memory) / 2)
     error *= 1.0 + memory * memory * max(steps / lag - 1.0, 0.0)
     gap = since + until
     if gap <= _CLOSE_STEPS * usual:
@@ -327,6 +340,17 @@ def _predict(
         and abs(late - early) <= _SIGMAS * error
     )
     return expected, error, usual, is_steady
+
+
+@jit
+def _unbroken(times: Floats, split: int, longest: float) -> tuple[int, int]:
+    """The neighbours up to the first gap on each side, if they are enough. Otherwise all."""
+    first, stop = max(split - 1, 0), min(split + 1, len(times))
+    while split and first and times[first] - times[first - 1] <= longest:
+        first -= 1
+    while split < stop < len(times) and times[stop] - times[stop - 1] <= longest:
+        stop += 1
+    return (first, stop) if stop - first >= _ENOUGH else (0, len(times))
 
 
 @jit
@@ -421,7 +445,7 @@ def _is_held(rows: Table, first: int, row: int, following: Index, options: np.vo
             return True
     points, seconds, most = options["hold_points"], options["hold_seconds"], FAR_NEIGHBOURS
     if points < 0.0:
-        points, seconds, most = _HOLD_POINTS, _HOLD_SECONDS, NEIGHBOURS
+        points, seconds, most = _HOLD_POINTS, _HOLD_SECONDS, HOLD_NEIGHBOURS
     for other in range(row - 1, max(first, row - most) - 1, -1):
         point = rows[other]
         if row - other > max(points, 1) and _seconds(rows[row], point) >= seconds:
@@ -469,6 +493,7 @@ def _decide(
     if is_held:
         lasts = row > first and rows[row - 1]["ongoing"] and _is_wanted(point, options)
         point["ongoing"] = is_over or (lasts and (value < found["lower"] or value > found["upper"]))
+        point["flags"] |= LASTING if lasts and point["ongoing"] else 0
     elif is_over:
         began, earliest = row, max(first, row - FAR_NEIGHBOURS)
         while began > earliest and _is_over(rows[began - 1], options):
