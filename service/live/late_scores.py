@@ -325,8 +325,11 @@ def _predict(
     steps = max(min(since, until) / usual, 1.0)
     lag = int(min(steps + 0.5, max(len(one), len(other)) // 2))
     error = math.sqrt(max(_moves(one, other, lag), _moves(one, other, 1)) * (1 + memory) / 2)
-    error *= 1.0 + memory * memory * max(steps / lag - 1.0, 0.0)
-    gap = since + until
+    # Further out than its neighbours reach, even a stream that was flat may have moved.
+    beyond, gap = max(steps / lag, 1.0), since + until
+    error *= max(1.0 + memory * memory * (beyond - 1.0), math.sqrt(beyond))
+    if math.isfinite(gap):
+        error = max(error, abs(late - early) * min(since, until) / gap / _SIGMAS)
     if gap <= _CLOSE_STEPS * usual:
         bend = _bend(times, values) * max(math.sqrt(since * until) / usual, 1.0)
         if bend < error:

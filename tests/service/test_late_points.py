@@ -119,11 +119,12 @@ def test_late_points_change_no_other_score_and_batches_change_none_of_theirs(htt
 
 def test_a_late_point_is_judged_against_its_own_time(http):
     values = generated(faults=[])["wave"]
+    http.put("/v1/streams/a", json={"sensitivity": "paging"})
     send(http, {"a": values}, np.delete(np.arange(len(TIMES)), [700, 1000]))
     before = http.get("/v1/streams/a").json()
     healthy, wrong = post(http, "a", TIMES[[700, 1000]], [values[700], values[-1] + 25])
     assert healthy["lower"] < values[700] < healthy["upper"] and healthy["anomaly_score"] < 0.3
-    assert wrong["is_anomaly"] and wrong["expected"] == pytest.approx(values[1000], abs=2), wrong
+    assert wrong["is_anomaly"] and wrong["expected"] == pytest.approx(values[1000], abs=2)
     after = http.get("/v1/streams/a").json()
     for name in ("last_timestamp", "last_value", "last_score", "points_seen", "status"):
         assert after[name] == before[name]
