@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -37,7 +36,6 @@ def connected(address: str) -> Iterator[Any]:
     options = {"include_dashboard": False} if address == "local" else {}
     ray.init(address, log_to_driver=False, logging_level="ERROR", **options)
     # Off a terminal, Ray Data would log a page of progress every ten seconds.
-    ray.data.DataContext.get_current().enable_progress_bars = sys.stderr.isatty()
     logging.getLogger("ray.data").setLevel(logging.WARNING)
     try:
         yield ray

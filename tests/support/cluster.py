@@ -43,6 +43,8 @@ def two_nodes(home, store_bytes=100 << 20, **system_config):
 
         cluster = Cluster()
         node = {"node_ip_address": "127.0.0.1", "object_store_memory": store_bytes}
+        node["include_log_monitor"] = False
+        system_config["kill_idle_workers_interval_ms"] = 0  # Each takes seconds to start again.
         node["resources"] = {"TPU": 0}  # Where it finds one, Ray asks a metadata server about it.
         try:
             cluster.add_node(

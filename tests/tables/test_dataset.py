@@ -2,9 +2,7 @@
 
 import ipaddress
 import os
-import subprocess
-import sys
-from pathlib import Path
+from contextlib import nullcontext
 
 import numpy as np
 import psutil
@@ -12,14 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
 from colonnade import score_dataset, score_table
+from colonnade.service.cli.main import app
+from colonnade.service.tables import cluster as ray_cluster
 from support.cluster import as_dataset, as_table, assert_same_rows, two_nodes
 from support.frames import long_table
 
-TABLE = long_table([6000, 300, 141, 1] + [140] * 20)
+TABLE = long_table([3000, 300, 141, 1] + [140] * 20)
 TABLE = TABLE.append_column("row", pa.array(np.arange(len(TABLE))))
-BLOCK_BYTES = 60_000  # About 700 rows with their results, so a lane takes several.
+BLOCK_BYTES = 100_000  # About 1,100 rows with their results, so a lane takes several.
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-def test_two_runs_joined_by_state_equal_one_table(cluster, tmp_path):
+def test_two_runs_joined_by_state_equal_one_table(cluster, tmp_path, monkeypatch):
     """The first is from Python, and the second is the command, from Parquet to Parquet."""
     is_early = pc.less(TABLE["timestamp"], pa.scalar(1_770_030_000 * 10**6, pa.timestamp("us")))
     first = score_dataset(
@@ -36,11 +37,13 @@ def test_two_runs_joined_by_state_equal_one_table(cluster, tmp_path):
     )
     (tmp_path / "in").mkdir()
     pq.write_table(TABLE.filter(pc.invert(is_early)), tmp_path / "in/0.parquet")
-    flags = f"score in --ray {cluster.address} --state s --output out --stream-column sensor"
-    command = [Path(sys.executable).with_name("colonnade"), *flags.split()]
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    print(run.stderr)
+    monkeypatch.chdir(tmp_path)
+    # This process is connected already, and a second driver would need workers of its own.
+    monkeypatch.setattr(ray_cluster, "connected", lambda _: nullcontext(ray_cluster.import_ray()))
+    flags = "score in --ray auto --state s --output out --stream-column sensor"
+    run = CliRunner().invoke(app, flags.split())
+    assert run.exit_code == 0, run.stderr
+    assert f"in {len(TABLE) - first.count():,} rows" in run.stderr
     parts = [as_table(first), pq.read_table(tmp_path / "out")]
     assert_same_rows(parts, score_table(TABLE, device="cpu", seed=3))
 

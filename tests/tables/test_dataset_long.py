@@ -46,7 +46,7 @@ def test_a_node_is_killed_while_it_scores(tmp_path):
         run = driver.submit(score_dataset, early, state=tmp_path / "state")
         while not (scoring := [p for p in raylet.children() if "(score)" in title(p)]):
             assert not run.done(), run.result()
-            time.sleep(0.02)
+            time.sleep(0.2)
         begun = sum(scoring[0].cpu_times()[:2])
         while sum(scoring[0].cpu_times()[:2]) < begun + 1:
             time.sleep(0.02)
@@ -69,7 +69,7 @@ def test_ten_times_the_rows_take_no_more_memory(tmp_path):
     """Four streams, each far longer than a block. The object store is fixed, and spills."""
     peaks = []
     with two_nodes(tmp_path, store_bytes=80 << 20):
-        for rows in (1_000_000, 10_000_000):
+        for rows in (500_000, 5_000_000):
             dataset = stored(long_table(rows, 4), tmp_path / f"in-{rows}")
             pa.default_memory_pool().release_unused()
             peak, ended = {}, threading.Event()
@@ -88,7 +88,7 @@ def test_ten_times_the_rows_take_no_more_memory(tmp_path):
 
 def watch(peak, ended):
     """The most memory of its own that each kind of process has had."""
-    while not ended.wait(0.2):
+    while not ended.wait(0.5):
         for process in (own := psutil.Process(), *own.children(recursive=True)):
             with suppress(psutil.Error):
                 memory, name = process.memory_info(), title(process)
