@@ -36,4 +36,4 @@ def read_labels(cells: NDArray[Any]) -> NDArray[np.bool_]:
 def marked_runs(marks: NDArray[np.bool_]) -> NDArray[np.intp]:
     """Runs × (first, last) of consecutive marked points."""
     edges = np.flatnonzero(np.diff(marks, prepend=False, append=False))
-    return edges.reshape(-1, 2) - np.array([0, 1])
+    return np.column_stack([edges[::2], edges[1::2] - 1])
