@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
+import numpy as np
 
 # By name alone: a test of the cells could answer differently for each part of a stream.
 _LABEL = re.compile(
@@ -30,6 +31,8 @@ def is_key_name(name: object) -> bool:
 
 def as_frame(table: Any) -> "nw.DataFrame[Any] | None":
     """None if it is no data frame. A lazy one is collected."""
+    if isinstance(table, np.ndarray | list):  # Asking narwhals would slow a call for each point.
+        return None
     frame = nw.from_native(table, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         return frame.collect()
