@@ -129,7 +129,7 @@ class Database:
     def rewrite(self) -> None:
         """Leave no byte of a deleted row in its files. Commits wait meanwhile. Blocks.
 
-        SQLite's `secure_delete` is not enough, since it misses the copies left by moving a row.
+        SQLite's `secure_delete` would instead write every dropped batch a second time.
         """
         with self._lock:
             self._writer.execute("VACUUM")
