@@ -26,7 +26,7 @@ _DELAYS = np.dtype(
         ("live_from", np.int64),  # Its last batch's points notify from this time on.
     ]
 )
-_UNSEEN = np.array((NO_TIME, *[0] * (len(_DELAYS) - 1)), _DELAYS)
+_UNSEEN = np.array((NO_TIME, *[0] * (len(_DELAYS.descr) - 1)), _DELAYS)
 
 
 class Delays:

@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 
 from colonnade.service.detect.model_slots import NoRoom
+from colonnade.service.detect.pool import StreamPool
 from colonnade.service.live import late_points, replies
 from colonnade.service.live.admission import Admission
 from colonnade.service.live.batch import Batch, Write, is_heavy
@@ -32,10 +33,10 @@ from colonnade.service.live.turns import finish_all, off_loop
 from colonnade.service.store import alerts, catalog, receipts
 from colonnade.service.store.batches import FILE_BYTES
 from colonnade.service.store.progress import advance
-from colonnade.service.store.rows import Index, Rows
+from colonnade.service.store.rows import Index, Rows, offsets_of, spans
 from colonnade.service.store.store import Store
 from colonnade.service.types import clock
-from colonnade.service.types.problems import Problem
+from colonnade.service.types.problems import Problem, invalid
 from colonnade.service.types.settings import Settings
 
 _MANY_STREAMS = 256  # New ones, which each take some Python.
@@ -201,6 +202,10 @@ class Writer:
             for pool, _ in parts:
                 pool.launcher.check()
             slots = self.registry.state["slot"][handles]
+            for pool, i in parts if late and len(rows.entries) else ():
+                await pool.call(
+                    partial(_check_fields, slots[i], starts[i] + counts[i], offsets, rows)
+                )
             taught = [(pool, i[counts[i] > 0]) for pool, i in parts] if late else parts
             await finish_all(
                 [
@@ -280,6 +285,16 @@ class Writer:
                 own = scored.admission.verdicts[rows], keys[streams], positions[streams]
                 stored.append(receipt.stored(scored.arrived, replies.summarise(*own)))
         return stored
+
+
+def _check_fields(slots: Index, stops: Index, offsets: Index, rows: Rows, pool: StreamPool) -> None:
+    """Late points must fit their streams too, which relearn from them. A stream ends at a stop."""
+    starts = offsets[offsets.searchsorted(stops) - 1]
+    index = spans(starts, stops - starts)
+    try:
+        pool.check(rows.points(slots.astype(np.int32), offsets_of(stops - starts), index))
+    except ValueError as error:
+        raise invalid("value", str(error)) from None
 
 
 def _receipts(writes: Sequence[Write]) -> list[receipts.Receipt | None]:

@@ -198,3 +198,16 @@ def test_only_series_that_collide_get_more_labels(tmp_path):
 
         reply = send(http, *(resource(own, "twins", gauge(0, value)) for value in (1, 1, 2)))
         assert reply["rejectedDataPoints"] == "1" and "service.instance.id" in reply["errorMessage"]
+
+
+def test_exports_that_come_out_of_order_are_all_kept(tmp_path):
+    cumulative = {"aggregationTemporality": 2, "isMonotonic": True}
+    with serving(tmp_path) as http:
+        for step in (1, 0, 2, 5, 3, 6, 4):
+            own = [point(10 * step, 5 * step * (step + 1))]
+            gauge = {"name": "depth", "gauge": {"dataPoints": own}}
+            counter = {"name": "orders", "sum": {"dataPoints": own, **cumulative}}
+            assert http.post("/v1/metrics", json=request(gauge, counter)).json() == {}
+        depths, rates = ([p["value"] for p in history(http, one)] for one in stream_ids(http))
+    assert depths == [0, 10, 30, 60, 100, 150, 210]
+    assert rates == [1, 2, 3, 4, 4, 6]  # The fifth overtook two, so it is the mean of three.

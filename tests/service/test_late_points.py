@@ -7,7 +7,7 @@ import pytest
 
 from support.fleet import colonnade, history, incidents, post
 from support.server import Server, serving
-from support.streams import ARROW, START, arrow_body, detected, scores_of
+from support.streams import ARROW, START, arrow_body, detected, problem, scores_of
 
 PAST, LIVE = 1200, 720
 ROWS = np.arange(PAST, PAST + LIVE)
@@ -216,6 +216,12 @@ def test_fields_and_labels_are_judged_each_on_its_own(http):
     raised = {row: each["contributions"] for row, each in enumerate(results) if each["is_anomaly"]}
     assert {row: max(own, key=own.get) for row, own in raised.items()} == {10: "y", 60: "code"}
     assert results[10]["expected"] == pytest.approx(streams["wave"][250], abs=2)
+    points = [
+        {"timestamp": START - part, "value": {f"{part}.{n}": 1 for n in range(600)}}
+        for part in (1, 2)
+    ]
+    refused = http.post("/v1/streams/a/points", json={"points": points})
+    assert "1,024 fields" in problem(refused, 422, "invalid")["detail"]
 
 
 @pytest.mark.parametrize("clock", ["ours", "its own"])

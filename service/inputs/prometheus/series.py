@@ -145,7 +145,7 @@ class SeriesTable:
                 np.take(*merge(table.records, table.streams, blanks, order))
                 for table, blanks in zip(self._tables, (before, kept), strict=True)
             )
-        own, counts = Arrivals(*(column[rows] for column in new)), kept["count"].copy()
+        own, counts = Arrivals._make(column[rows] for column in new), kept["count"].copy()
         own = own._replace(owners=(np.cumsum(is_chosen) - 1)[own.owners])
         extra = settle(before, after, kept, own, now)
         new.outcomes[rows], new.values[rows] = own.outcomes, own.values
