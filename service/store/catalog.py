@@ -111,7 +111,7 @@ def read_streams(db: sqlite3.Connection) -> list[StoredStream]:
     found = db.execute(
         "SELECT key, id, created, settings, covered, seen_offset, imported_time, imported "
         "FROM streams ORDER BY key"
-    )
+    ).fetchall()  # Or a corrupt row would leave the cursor, and so the database, open.
     return [StoredStream(*row[:3], _parse(row[3]), *row[4:]) for row in found]  # type: ignore[call-arg]
 
 
