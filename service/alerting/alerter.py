@@ -67,6 +67,7 @@ class Alerter:
             progress["last_time"],
             clock.now(),
             core.follower.pacer,
+            core.store.history,
         )
         self.configurer, self.responses = Configurer(core), Responses(core, self.tracker)
         core.streams.marks_of = self.responses.marks_of

@@ -68,6 +68,7 @@ class IncidentDocument(BaseModel):
     group: int | None
     acknowledged: AcknowledgementDocument | None
     feedback: FeedbackDocument | None
+    last_alike: str | None = Field(description="For a `shape`: when it last looked most like this.")
     event: EventNoteDocument | None = Field(description="The latest that it began soon after.")
 
     @classmethod
@@ -87,6 +88,7 @@ class IncidentDocument(BaseModel):
             "severity": incident.severity(),
             "latest": ReadingDocument.of(incident.latest),
             "peak": ReadingDocument.of(incident.peak),
+            "last_alike": None if (alike := incident.last_alike) is None else format_time(alike),
             "event": (event := incident.event) and event | {"time": format_time(event["time"])},
         }
         return cls.model_validate(vars(incident) | derived | marks | more)

@@ -119,6 +119,7 @@ class Incident:
     group: int | None = field(default=None, compare=False)
     acknowledged: Acknowledgement | None = None
     feedback: Feedback | None = None
+    last_alike: int | None = None  # For a `shape`: when the stream last looked most like it.
     event: EventNote | None = None  # That it began soon after.
     stream_key: int = 0  # Tells its stream from a later one with the same id.
     mark: dict[str, Any] | None = None  # What its stream was told to expect.
@@ -200,6 +201,8 @@ class Incident:
             what = f"no data since {format_time(self.started)[:19]}Z"
         else:
             what = self._cause() + self._numbers()
+        if self.last_alike is not None:
+            what += f"; it last looked most like this at {format_time(self.last_alike)[:19]}Z"
         what += self._sequel()
         if self.resolution:
             return f"{self.stream}: {_ENDINGS[self.resolution]}, after {what}"

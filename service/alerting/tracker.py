@@ -40,7 +40,9 @@ from colonnade.service.alerting.windows import Schedule
 from colonnade.service.live.follower import Removal, ScoredBatch
 from colonnade.service.live.ids import IdTable
 from colonnade.service.live.pacer import Pacer
+from colonnade.service.query.resemblance import last_alike
 from colonnade.service.store.columns import TIMESTAMP
+from colonnade.service.store.history import History
 from colonnade.service.store.rows import Index, Table
 from colonnade.service.types.clock import SECOND
 from colonnade.service.types.points import ACCEPTED, HOLDING, NO_TIME, REASONS, SUPPRESSED, Status
@@ -69,14 +71,15 @@ class Tracker:
         last_times: Index,
         now: int,
         pacer: Pacer,
+        history: Callable[[], History],
     ) -> None:
-        """The two functions and the two columns go by handle."""
+        """The first two functions and the two columns go by handle."""
         self.anomalies: dict[str, Incident] = {}  # The open ones, by stream.
         self.silences: dict[str, Incident] = {}
         self.latest, self.schedule = LatestReadings(last_times), Schedule()
         self._table, self._settings_at, self._has_ended = table, settings_of, has_ended
         self.watchlist = Watchlist(heard, now)
-        self._delays = Delays(last_times)
+        self._delays, self._history = Delays(last_times), history
         self._handles: dict[str, int] = {}  # Of the streams that have had trouble.
         self._rules, self._watches_silence = Rules(), False
         self._policies: dict[str, Policy] = {}
@@ -315,6 +318,10 @@ class Tracker:
             if incident is None:
                 reason, key = REASONS[rows.records["reason"][row]], int(rows.records["key"][row])
                 incident = self._open(Incident.at(stream, point, reason, interval, key))
+                if reason == "shape":
+                    incident.last_alike = last_alike(
+                        self._history(), rows.records[row], point.field
+                    )
             elif previous == incident.started and interval:  # The first may have followed a gap.
                 incident.interval = min(incident.interval or interval, interval)
             if trouble:

@@ -13,14 +13,12 @@ REACH = 8192  # Points that are searched: about as far back as recall remembers.
 _MOST_ENTRIES = 500_000  # So a stream of very many fields is searched less far.
 
 
-def last_alike(
-    history: History, key: int, position: int, field: str | None, entries: int = 0
-) -> int | None:
-    """The time at which the stretch ends that is most like the one that ends at `position`.
+def last_alike(history: History, point: np.void, field: str | None) -> int | None:
+    """The time at which the stretch ends that is most like the one that ends at this RECORD.
 
-    That point has so many `entries` of named fields. Unlike recall, this searches earlier trouble
-    too, since a person would want to know that the same has happened before.
+    Unlike recall, it searches earlier trouble too: a person would want to know of a recurrence.
     """
+    key, position, entries = (int(point[name]) for name in ("key", "position", "entries"))
     reach = max(min(REACH, _MOST_ENTRIES // max(entries, 1)), 4 * STRETCH)
     rows = history.between(*np.array([[key], [max(position - reach, 0)], [position + 1]]))
     values = _values_of(rows, field or PLAIN_FIELD)

@@ -45,7 +45,9 @@ class Watch:
         now = self.minute * MINUTE
         pacer = Pacer(lambda: False)
         last_times = np.array([NO_TIME, self.last_time])
-        self.tracker = Tracker(table, self.settings, self.has_ended, heard, last_times, now, pacer)
+        self.tracker = Tracker(
+            table, self.settings, self.has_ended, heard, last_times, now, pacer, None
+        )
         self.tracker.use(self.db, self.rules, now)
 
     def has_ended(self, handle):
