@@ -18,6 +18,7 @@ Record = Any  # One element of an array made with `record`.
 Vector = list[float]  # To a type checker. In a state it is `Annotated[Vector, LENGTH]`.
 
 _SHORT_BYTES = 1024
+_WORDS_AT_ONCE = 32
 _SCALARS = {float: "f8", int: "i8", bool: "?"}
 
 
@@ -80,14 +81,30 @@ def record(*scalars: str, **parts: int | np.dtype[np.void]) -> np.dtype[np.void]
     return np.dtype(layout, align=True)
 
 
-def _emit_words(builder: Any, size: int, target: Any, source: Any) -> None:
-    """Copies or zeroes whole words. A GPU would take memcpy and memset a byte at a time."""
+def emit_words(
+    builder: Any, size: int, target: Any, source: Any, strides: tuple[int, int] = (1, 1)
+) -> None:
+    """Copies or zeroes whole words. A GPU would take memcpy and memset a byte at a time.
+
+    It reads several before it writes any, or a GPU's thread would wait for each in turn.
+    """
     word = ir.IntType(64)
     target = builder.bitcast(target, word.as_pointer())
     source = source and builder.bitcast(source, word.as_pointer())
-    with cgutils.for_range(builder, word(size // 8)) as loop:
-        value = builder.load(builder.gep(source, [loop.index])) if source else word(0)
-        builder.store(value, builder.gep(target, [loop.index]))
+
+    def place(side: int, index: Any) -> Any:
+        return builder.gep((target, source)[side], [builder.mul(index, word(strides[side]))])
+
+    def move(first: Any, count: int) -> None:
+        indices = [builder.add(first, word(each)) for each in range(count)]
+        values = [builder.load(place(1, index)) if source else word(0) for index in indices]
+        for index, value in zip(indices, values, strict=True):
+            builder.store(value, place(0, index))
+
+    rounds, rest = divmod(size // 8, _WORDS_AT_ONCE)
+    with cgutils.for_range(builder, word(rounds)) as loop:
+        move(builder.mul(loop.index, word(_WORDS_AT_ONCE)), _WORDS_AT_ONCE)
+    move(word(rounds * _WORDS_AT_ONCE), rest)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -95,7 +112,7 @@ def clear(typing: Any, kind: Any) -> Any:
     """In compiled code, `clear(part)` makes a record new again."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _emit_words(builder, kind.size, arguments[0], None)
+        emit_words(builder, kind.size, arguments[0], None)
 
     return types.void(kind), generate
 
@@ -105,7 +122,7 @@ def assign(typing: Any, target: Any, source: Any) -> Any:
     """In compiled code, `assign(target, source)` copies a record over another of its kind."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _emit_words(builder, target.size, *arguments)
+        emit_words(builder, target.size, *arguments)
 
     return (types.void(target, source), generate) if target == source else None
 

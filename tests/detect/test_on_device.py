@@ -9,7 +9,7 @@ import pytest
 from colonnade.kernels.devices import open_engine
 from colonnade.kernels.engine import DeviceError
 from colonnade.kernels.presets import PRESETS
-from colonnade.service.detect.device import batches, ptx
+from colonnade.service.detect.device import batches, ptx, scoring
 from colonnade.service.types.points import Points
 from support.host_card import HostBuffer, pretend_to_be_a_gpu
 from support.varied_streams import assert_same_bits, outcome_on
@@ -24,12 +24,13 @@ def small_chunks(monkeypatch):
 def test_the_loop_equals_the_host_and_assembles(monkeypatch, small_chunks, tmp_path):
     expected = outcome_on("cpu", 1500, 12)
     card = pretend_to_be_a_gpu(monkeypatch)
+    monkeypatch.setattr(scoring, "IN_PLACE_STREAMS", 0)  # A worker's tests judge in place.
     assert_same_bits(outcome_on("cpu", 1500, 12), expected)
-    assert len(card.launched) == 3
+    assert len(card.launched) == 5
     for function, types in card.launched.items():
         (tmp_path / "kernel.ptx").write_text(ptx.load_ptx(function, types))
         if shutil.which("ptxas"):
-            subprocess.run(["ptxas", "-O1", "-arch=sm_90", "kernel.ptx"], cwd=tmp_path, check=True)
+            subprocess.run(["ptxas", "-O0", "-arch=sm_90", "kernel.ptx"], cwd=tmp_path, check=True)
 
 
 @pytest.mark.gpu
@@ -38,6 +39,7 @@ def test_the_loop_equals_the_host_and_assembles(monkeypatch, small_chunks, tmp_p
 )
 def test_a_gpu_equals_the_host(monkeypatch, small_chunks, rows, streams, chunk):
     monkeypatch.setattr(batches, "CHUNK_POINTS", chunk)
+    monkeypatch.setattr(scoring, "IN_PLACE_STREAMS", streams - 1)  # The second batch has fewer.
     calls, run = [], batches.run
     monkeypatch.setattr(batches, "run", lambda *arguments: calls.append(run(*arguments)))
     assert_same_bits(outcome_on("cuda", rows, streams), outcome_on("cpu", rows, streams))

@@ -11,6 +11,7 @@ from colonnade.kernels.engine import Engine
 from colonnade.kernels.threads import core_count
 from colonnade.service.detect.device.program import DeviceProgram
 from colonnade.service.detect.device.scoring import Chunk, DeviceScoring
+from colonnade.service.detect.field import Field
 from colonnade.service.types.points import Points, Scores
 
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ WORKER_STREAMS_A_CORE, WORKER_LEAST_POINTS = 32, 128
 _WORKER_POINTS = 1 << 21  # What fits in the memory that it shares with a worker.
 CHUNK_POINTS = 1 << 23
 _CARD_BYTES_A_POINT = 8192  # Four chunks are under way, and then take a tenth of the card at most.
-_LOCAL_BYTES = 26 << 10  # For a state. The driver reserves it for each thread that the card holds.
+# For a judge's local memory. The driver reserves it for each thread that the card can hold.
+_LOCAL_BYTES = Field.dtype.itemsize + 2048
 MOST_POINTS = 1 << 24  # Streams of unlike lengths go up at once, at about 200 bytes a point.
 
 

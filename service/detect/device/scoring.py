@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from colonnade.service.detect.device import steps
 from colonnade.service.detect.device.program import DeviceProgram
+from colonnade.service.detect.device.tiles import tiled_shape
+from colonnade.service.detect.field import Field
 from colonnade.service.detect.intake.sample import Sample
 from colonnade.service.detect.reading import Reading
 from colonnade.service.detect.recall.memory import FOUND, LAG
@@ -22,6 +24,8 @@ from colonnade.service.types.points import Scores
 
 if TYPE_CHECKING:
     from colonnade.service.detect.device.card import Buffer, Card
+
+IN_PLACE_STREAMS = 4096  # So few fit in the caches, and gain nothing from local memory.
 
 _ENCODING, _JUDGING = range(2)  # The card's queues.
 _CHUNKS_ARRIVING = 2
@@ -72,17 +76,26 @@ class DeviceScoring:
         flat = self.states.viewed(numbers.shape, np.float64)
         sending = self.upload(numbers, flat)
         self.options, self.zones = self.put(options), self.put(program.zones)
+        is_tiled = len(numbers) > IN_PLACE_STREAMS
+        self.judge = steps.judge_tiled if is_tiled else steps.judge_in_place
+        self.tiles = card.empty(tiled_shape(Field.dtype, len(numbers) * is_tiled), np.int64)
         self.readings = card.empty((1,), Reading.dtype)
 
         arriving: deque[_Flight] = deque()
         sent = _ahead(_Flight(self, chunk) for chunk in chunks)
         _await(sending)
+        if is_tiled:
+            card.launch(steps.fill_tiles, len(numbers), self.states, self.tiles)
         for flight in _ahead(flight.encode() for flight in sent):
             arriving.append(flight.judge())
             if len(arriving) > _CHUNKS_ARRIVING:
                 _await(arriving[0].copies)
                 arriving.popleft()
-        _await(self.download(flat, numbers, arriving[-1].judged))
+        with card.queue(_JUDGING):
+            if is_tiled:
+                card.launch(steps.empty_tiles, len(numbers), self.states, self.tiles)
+            ended = card.mark()
+        _await(self.download(flat, numbers, ended))
         _await(self._copies)
         if not isinstance(self._own, slice):
             states[self._own] = numbers
@@ -138,13 +151,13 @@ class _Flight:
             rows = (self._inputs.array(), self._learn.array())
             activity = call.engine.run_on_device(call.models, self._offsets, *rows)
             self._raw_score = card.wrap(activity.raw_score)
-            further = (call.readings, self._found, self._raw_score, *self._results)
+            further = (call.tiles, call.readings, self._found, self._raw_score, *self._results)
             for turn in range(self._bounds.shape[0] - 1):
                 card.recall(call.states, self._bounds, turn, *self._recalled, self._found)
-                card.launch(steps.judge, len(call.models), *self._arguments, turn, *further)
-            self.judged = card.mark()
+                card.launch(call.judge, len(call.models), *self._arguments, turn, *further)
+            judged = card.mark()
         for result, column in zip(self._results, columns, strict=True):
-            self.copies += call.download(result, column, self.judged)
+            self.copies += call.download(result, column, judged)
         return self
 
 
