@@ -5,7 +5,7 @@ import sqlite3
 import numpy as np
 import pytest
 
-from colonnade.service.alerting import groups, incidents, outbox, query_cursors
+from colonnade.service.alerting import events, groups, incidents, outbox, query_cursors
 from colonnade.service.alerting.documents import IncidentDocument
 from colonnade.service.alerting.rules import Rules
 from colonnade.service.alerting.tracker import Tracker
@@ -32,7 +32,8 @@ FLAGS = {"-": HOLDING, "=": ACCEPTED, "s": SUPPRESSED}
 class Watch:
     def __init__(self, step=1, **rule):
         self.db = sqlite3.connect(":memory:")
-        for statement in incidents.SCHEMA + groups.SCHEMA + outbox.SCHEMA + query_cursors.SCHEMA:
+        parts = events, groups, incidents, outbox, query_cursors
+        for statement in [each for part in parts for each in part.SCHEMA]:
             self.db.execute(statement)
         self.muted, self.ended, self.minute, self.step = set(), set(), 0, step
         self.last_time = NO_TIME

@@ -161,6 +161,7 @@ function incidentLane(incident, index, group) {
   const { stream, field, started, ended, resolution } = incident;
   const isOneOfMany = group.incidents > 1;
   const note = [`${causeText(incident)} from ${moment(seconds(started))}`, valueText(incident),
+    incident.last_alike && `last looked most like this at ${moment(seconds(incident.last_alike))}`,
     incident.event && `soon after “${incident.event.text}”`, incident.feedback?.note];
   return {
     stream,
