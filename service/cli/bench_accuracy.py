@@ -30,8 +30,10 @@ class Part(StrEnum):
     UCR = "ucr"
     TSB = "tsb"
     GENERATED = "generated"
+    DRILLS = "drills"
 
 
+DRILLS_A_SEED = 100
 OPTIONAL = Part.WSD, Part.AIOPS, Part.SMD, Part.SKAB, Part.UCR, Part.TSB
 FORECAST = Part.NAB, Part.WSD, Part.AIOPS
 
@@ -79,7 +81,7 @@ def accuracy(
 ) -> None:
     """Measure how well anomalies are found and ranked, at the default settings."""
     from colonnade.kernels.devices import choose_device
-    from colonnade.service.bench.accuracy import forecasts
+    from colonnade.service.bench.accuracy import drills, forecasts
     from colonnade.service.bench.accuracy.corpora import READERS, read_asd
     from colonnade.service.bench.accuracy.runner import Runner
     from colonnade.service.bench.accuracy.scenarios import Outcome, Trials
@@ -103,6 +105,9 @@ def accuracy(
         if part == Part.GENERATED:
             outcomes += _noted(trials.everything())
             outcomes += _noted(forecasts.generated_streams(trials))
+        elif part == Part.DRILLS:
+            made = map(drills.make_drill, range(DRILLS_A_SEED * seeds))
+            outcomes += _noted(drills.run_drills(runner, made))
         elif part == Part.TSB:
             ranked += _ranked(folders[part], runner, seeds, rivals)
         else:
@@ -142,7 +147,7 @@ def _check_request(
     folders: dict[Part, Path], parts: list[Part], rivals: list[Rival], floor: float | None
 ) -> None:
     for part in parts:
-        if part != Part.GENERATED and part not in folders:
+        if part not in (Part.GENERATED, Part.DRILLS) and part not in folders:
             fail(f"give a folder that holds {part}/, or choose other parts with --only")
     if floor is not None and Part.NAB not in parts:
         fail("--floor applies to the NAB score, which --only leaves out")

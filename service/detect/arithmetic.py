@@ -6,6 +6,7 @@ from colonnade.kernels.jit import inline
 
 TINY = 1e-150  # Smaller differences count as none, as arithmetic on subnormal numbers is slow.
 LARGEST = 1e100  # Values are clipped here, so that their squares stay finite.
+LARGEST_SINGLE = 1e38
 FADED = 1e-9  # A fading ratio is set to zero below this, since subnormal numbers are slow.
 
 

@@ -15,6 +15,7 @@ from colonnade.service.detect.field_table import FieldTable
 from colonnade.service.detect.fields import Entries
 from colonnade.service.detect.intake.sample import Sample
 from colonnade.service.detect.model_slots import ModelSlots
+from colonnade.service.detect.records import Record
 from colonnade.service.detect.stream import Columns
 from colonnade.service.types.points import Kind, Points, Scores
 
@@ -25,8 +26,8 @@ THREAD_POINTS = 1000  # Fewer are not worth another thread to judge. Encoding is
 class Tables:
     """What a pool knows of its streams, by slot."""
 
-    streams: NDArray[np.void]
-    options: NDArray[np.void]
+    streams: Record  # Arrays of Stream and of Options.
+    options: Record
     named: NDArray[np.bool_]  # The slot has a table of fields.
     zones: NDArray[np.int64]
     fields: dict[int, FieldTable]
@@ -81,7 +82,7 @@ class FieldScoring:
         self.offsets = np.searchsorted(self.firsts, entries.offsets)
         self.places = self.entry_places[self.firsts]
         self.kinds = np.array([kind for _, kind in entries.keys], np.uint8)[entries.fields]
-        self.samples = np.empty(len(self.places), Sample.dtype)
+        self.samples: Record = np.empty(len(self.places), Sample.dtype)
         self.shares, self.out = np.empty(len(self.places)), blank_scores(len(times))
         if self.table.encoder:
             self.counts = np.array([len(times)])
@@ -168,7 +169,8 @@ class BatchScoring:
         self.slots, self.offsets = plain_array(points.slots), plain_array(offsets)
         self.timestamps, self.values = plain_array(timestamps), plain_array(values)
         self.steps = rows + sum(own.steps for own in self.named.values())
-        self.samples, self.out = np.empty(rows, Sample.dtype), blank_scores(rows)
+        self.samples: Record = np.empty(rows, Sample.dtype)
+        self.out = blank_scores(rows)
 
     def _parts(self, first: int, stop: int) -> tuple[slice, list[FieldScoring], list[int]]:
         """The plain rows, the streams of fields, and where each of those begins among the steps."""

@@ -39,6 +39,8 @@ class Former(State):
     since: float
     swing: float  # How far its values lie from `week`, or from their mean without one.
     returning: float  # Points in a row on the way back to it.
+    errors: Annotated[Vector, 4]  # Of its rhythms.
+    predictor: Predictor
     normal: Normal
     trend: Trend
     week: Annotated[Vector, WEEK_BINS]
@@ -66,7 +68,8 @@ class Numbers(State):
 class Field(State):
     points: float  # Taken while learning was on,
     seconds: float  # and the time that they cover.
-    resting: float  # Points for which recall and the model still see something that is explained.
+    model_rest: float  # Points for which the model still sees something that is explained,
+    recall_rest: float  # and for which recall does.
     episode: Episode
     novelty: Annotated[Record, NOVELTY]
     order: Annotated[Record, ORDER]

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from colonnade.service.detect.fields import Entries, FieldKey, check_room
 from colonnade.service.detect.learned.encoder import LearnedEncoder
+from colonnade.service.detect.records import Record
 from colonnade.service.detect.stream import NamedField
 from colonnade.service.types.settings import Settings
 
@@ -21,7 +22,7 @@ class FieldTable:
         self._numbers = np.zeros((0, NUMBERS))  # NumPy copies these far faster than records.
 
     @property
-    def states(self) -> NDArray[np.void]:
+    def states(self) -> Record:
         return self._numbers.reshape(-1).view(FIELD)
 
     def load(self, keys: Sequence[FieldKey], states: NDArray[np.void]) -> None:

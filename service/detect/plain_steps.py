@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from colonnade.kernels.jit import inline, jit
 from colonnade.kernels.runs import Runs, take_run
 from colonnade.service.detect import stages
-from colonnade.service.detect.decide import verdict
+from colonnade.service.detect.decide import surprise
 from colonnade.service.detect.field import Field
 from colonnade.service.detect.intake.sample import Sample, take_number
 from colonnade.service.detect.options import Options
@@ -54,7 +54,7 @@ def judge_number(
     """All four stages, for a stream's only field."""
     stages.appraise_number(field, options, sample, found, reading)
     stages.appraise_order(field, options, sample, sample.value, raw, reading)
-    verdict.weigh(field, options, sample, reading, 1.0)
+    surprise.weigh(field, options, sample, reading, 1.0)
     stages.conclude(field, options, sample, reading, reading.verdict.surprise >= 1.0)
 
 

@@ -12,8 +12,12 @@ class Expectation(State):
     by_long: float
     usual: float  # The best of them,
     source: int  # and which that is.
+    is_continuous: bool  # The last point had a rhythm too, so `course` has not jumped.
     low: float  # The span of what would be usual; `course` where nothing is.
     high: float
+    is_doubtful: bool  # That span takes in what was trouble on the first day.
+    is_new_day: bool  # It is wide, since no weekend has been seen, or no working day.
+    has_day: bool  # The calendar explains much, even if a period explains more.
     course: float  # Where the field would be, whatever its last hours were.
     predicted: float  # The next value, given the last ones.
     gain: float  # Of the noise at that level and hour.
@@ -43,9 +47,9 @@ class Reading(State):
     miss: float  # The value less `ahead.predicted`, in usual errors.
     job: float  # The size of the job that this value is a run of, or 0.
     missed_job: float  # The size of one that did not run, or 0.
-    novelty: float  # The model's own score,
+    raw: float  # The model's raw score,
+    novelty: float  # its own score,
     shape: float  # and recall's.
-    oddness: float  # The two together, unless something explains them.
     distance: float  # From what the field's partner implies, in deviations.
     is_number: bool
     is_excused: bool  # It is neither judged nor learned.
@@ -53,7 +57,7 @@ class Reading(State):
     is_back: bool  # It ends an excursion.
     is_former: bool  # The field has returned to its former normal.
     is_trouble: bool
-    is_forgotten: bool  # Recall is not to remember it.
+    is_forgotten: bool  # It teaches nothing, and recall is not to remember it.
     leaves: bool  # Trouble at the level begins here,
     is_sudden: bool  # by a jump,
     is_creeping: bool  # or by a drift from the course that has been learned as healthy.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Annotated, Any, ClassVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, cast, get_args, get_origin
 
 import numpy as np
 from llvmlite import ir
@@ -16,6 +16,7 @@ from colonnade.kernels.cpu.layout import CACHE_LINE
 
 Record = Any  # One element of an array made with `record`.
 Vector = list[float]  # To a type checker. In a state it is `Annotated[Vector, LENGTH]`.
+Single = Annotated[float, "f4"]  # Stored in four bytes, where seven digits are enough.
 
 _SHORT_BYTES = 1024
 _WORDS_AT_ONCE = 32
@@ -43,19 +44,20 @@ def _dtype_of(kind: Any) -> np.dtype[Any]:
     if isinstance(detail, int):
         (part,) = get_args(holder)
         return np.dtype(("u1" if part is bool else _dtype_of(part), (detail,)))  # For Numba.
-    return np.dtype(detail)
+    return cast(np.dtype[Any], np.dtype(detail))
 
 
 @cache
-def _float_words(kind: np.dtype[Any]) -> NDArray[np.bool_]:
-    """For each 8 bytes of a record, whether they are a float64."""
+def _exponents(kind: np.dtype[Any]) -> NDArray[np.uint32]:
+    """For each 4 bytes of a record, the bits that are a float's exponent."""
     if kind.subdtype:
-        return np.resize(_float_words(kind.base), kind.itemsize // 8)
-    words = np.full(max(kind.itemsize // 8, 1), kind == np.float64)
+        return np.resize(_exponents(kind.base), kind.itemsize // 4)
+    masks = np.zeros(kind.itemsize // 4, np.uint32)
+    if kind.kind == "f":
+        masks[-1] = 0x7FF0_0000 if kind.itemsize == 8 else 0x7F80_0000
     for part, offset, *_ in (kind.fields or {}).values():
-        if not offset % 8 and part.itemsize >= 8:
-            words[offset // 8 : offset // 8 + part.itemsize // 8] = _float_words(part)
-    return words
+        masks[offset // 4 : offset // 4 + part.itemsize // 4] |= _exponents(part)
+    return masks
 
 
 def read_records(
@@ -64,8 +66,8 @@ def read_records(
     """Compiled code never indexes by stored state unchecked, so any finite numbers are safe."""
     if flat is None or flat.ndim != 1 or flat.nbytes != count * kind.itemsize:
         raise ValueError(f"{name} must be {count * kind.itemsize} bytes")
-    words = flat.copy().view(np.float64).reshape(count, kind.itemsize // 8)
-    if (~np.isfinite(words) & _float_words(kind)).any():
+    words, masks = flat.copy().view(np.uint32).reshape(count, kind.itemsize // 4), _exponents(kind)
+    if ((words & masks == masks) & (masks > 0)).any():
         raise ValueError(f"{name} holds a number that is not finite")
     return words.reshape(-1).view(kind)
 

@@ -8,7 +8,6 @@ from colonnade.kernels.jit import inline
 from colonnade.service.detect import signals
 from colonnade.service.detect.arithmetic import outside, sign
 from colonnade.service.detect.decide import episode, verdict
-from colonnade.service.detect.decide.score import CERTAIN, rank_of
 from colonnade.service.detect.expect import calendar, jobs, rhythm
 from colonnade.service.detect.expect.expectation import expect
 from colonnade.service.detect.field import Field
@@ -24,7 +23,11 @@ from colonnade.service.detect.reading import Reading
 from colonnade.service.detect.recall import score as shape
 from colonnade.service.detect.records import Record, clear
 
-AFTER_EVENT = 200.0  # Points in which recall and the model still see trouble, a job or a gap.
+STEEP = 4.0  # In usual errors a day.
+AFTER_EVENT = 200.0  # Points in which recall and the model still see trouble or a job.
+AFTER_GAP = 5.0  # Those in which the model finds its place after a missed point,
+AFTER_RESET = 24.0  # or after a long gap,
+RECALL_AFTER_GAP = 400.0  # and in which recall lacks the stretches around either.
 AFTER_CHANGE = 600.0  # Those in which they learn a new normal.
 
 
@@ -38,6 +41,8 @@ def appraise_number(
     reading.is_number = True
     _pass_time(field, options, sample, reading)
     expect(numbers, now, reading.ahead)
+    if reading.ahead.source != numbers.rhythm.source:
+        revision.change_rhythm(numbers, reading.ahead)
     if not is_warm(options, field.points, field.seconds):
         width = levels.width(numbers.normal.levels.values)
         error = reading.ahead.error
@@ -46,9 +51,7 @@ def appraise_number(
     if not reading.is_wild:
         measure_number(numbers, now, value, reading)
     as_given = sample.base + sample.units * value
-    reading.sizes[signals.KNOWN_RANGE] = CERTAIN * sign(
-        outside(as_given, options.low, options.high)
-    )
+    reading.sizes[signals.KNOWN_RANGE] = sign(outside(as_given, options.low, options.high))
     if not options.removed >> signals.RECALL & 1:
         reading.shape = shape.measure(field.shape, found)
         reading.verdict.ago = field.shape.ago
@@ -61,15 +64,29 @@ def appraise_order(
     """What recall and the model say. `value` is NaN unless the model sees that number alone."""
     if not options.removed & signals.NOVELTY_BIT:
         reading.novelty = novelty.measure(field.novelty, raw)
-    broken = order.measure(field.order, value, raw)
-    is_explained = reading.is_excused or field.numbers.excursion.is_trouble
-    if is_explained or sample.now.resumed:
-        field.resting = max(field.resting, AFTER_EVENT)
-    field.resting = max(field.resting - 1.0, 0.0)
-    if not field.resting:
-        reading.sizes[signals.RECALL] = max(reading.shape, 0.0)
-        reading.sizes[signals.ORDER] = broken if sample.is_joined else 0.0
-        reading.oddness = max(rank_of(reading.shape, reading.novelty), 0.0)
+    reading.raw, broken = raw, order.measure(field.order, value, raw)
+    if reading.is_excused or field.numbers.excursion.is_trouble:
+        rest(field, AFTER_EVENT, AFTER_EVENT)
+    elif not sample.is_joined:
+        rest(field, AFTER_RESET if sample.now.resumed else AFTER_GAP, RECALL_AFTER_GAP)
+    field.model_rest, field.recall_rest = (
+        max(field.model_rest - 1.0, 0.0),
+        max(field.recall_rest - 1.0, 0.0),
+    )
+    if not field.model_rest:
+        reading.sizes[signals.ORDER] = broken
+    if reading.is_number and not field.recall_rest:
+        odd = field.shape.lasting_surprise if field.episode.points else field.shape.surprise
+        reading.sizes[signals.RECALL] = odd
+
+
+@inline
+def rest(field: Field, model: float, recall: float) -> None:
+    """For so many points, what they see has a known cause."""
+    field.model_rest, field.recall_rest = (
+        max(field.model_rest, model),
+        max(field.recall_rest, recall),
+    )
 
 
 @inline
@@ -81,11 +98,21 @@ def _pass_time(field: Field, options: Options, sample: Sample, reading: Reading)
         age = numbers.age if sample.switched and field.episode.points else 0.0
         revision.start(numbers, 0.0 if age else sample.value)
         numbers.age = numbers.normal.levels.points = age
-        field.resting = AFTER_CHANGE if sample.switched else field.resting
+        if sample.switched:
+            rest(field, AFTER_CHANGE, AFTER_CHANGE)
     if calendar.bin_of(now.local) != days.bin or not days.day_end:
         if days.count and calendar.close_bin(days, now) and options.learning:
             revision.amend(numbers, now, field.episode.seconds)
+        slope = days.trend.slope
         calendar.open_bin(days, now)
+        is_steep = abs(days.trend.slope) > STEEP * numbers.normal.noise.error and not slope
+        if is_steep or (calendar.knows_week(days) and not days.has_known_week):
+            # Until now the slope or the weekend was a departure, which made light of any other.
+            days.has_known_week = days.has_known_week or not is_steep
+            revision.forget_departures(numbers)
+    if now.change:
+        revision.change_cadence(numbers, now)
+        rest(field, AFTER_CHANGE, AFTER_CHANGE)
     if now.local > numbers.former.until:
         numbers.former.until = 0.0
     rhythm.skip_missed(numbers.rhythm, now)
@@ -99,17 +126,20 @@ def conclude(
     """Moves the episode, and learns. `is_new` says that the field's surprise is trouble."""
     numbers, own, now = field.numbers, field.episode, sample.now
     verdict.settle(field, options, sample, reading, is_new)
-    if reading.verdict.is_accepted or reading.is_former:
-        field.resting = AFTER_CHANGE
+    is_habit = episode.is_habit(own, abs(numbers.outage.run) > 1.0)
+    reading.is_forgotten = reading.is_wild or (reading.is_trouble and not is_habit)
+    if reading.verdict.is_accepted or reading.is_former or reading.sizes[signals.MISSED_JOB]:
+        rest(field, AFTER_CHANGE, AFTER_CHANGE)
         clear(field.order)
     if reading.is_former:
         revision.go_back(numbers, now, sample.value)
     elif reading.is_number and reading.verdict.is_accepted:
-        is_growing = episode.is_growing(own, numbers.excursion.stalled)
+        is_growing = episode.is_growing(own.seconds, numbers.excursion.stalled)
         revision.accept(numbers, now, sample.value, own.seconds, is_growing)
     elif reading.is_number:
         learn_number(field, options, now, sample.value, reading)
-    reading.is_forgotten = reading.is_wild or (reading.is_trouble and not episode.is_habit(own))
+    if reading.is_forgotten:
+        shape.note_trouble(field.shape)
     if own.points and not reading.is_trouble:
         episode.end(own)
     if not options.learning:

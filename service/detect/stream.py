@@ -15,6 +15,7 @@ from colonnade.service.detect.intake.clock import Moment, watched
 from colonnade.service.detect.intake.sample import Intake
 from colonnade.service.detect.measure.labels import Labels
 from colonnade.service.detect.measure.relations import Relation
+from colonnade.service.detect.measure.together import Unrest
 from colonnade.service.detect.options import Options, is_warm, least_change
 from colonnade.service.detect.reading import Verdict
 from colonnade.service.detect.recall.memory import RECALL
@@ -29,6 +30,7 @@ from colonnade.service.types.points import (
 )
 from colonnade.service.types.settings import THRESHOLDS
 
+STILL_LARGE = 0.75  # Trouble that has alerted lasts down to this share of `min_change`.
 REMARKABLE = min(THRESHOLDS.values())  # A lower score has no reason, unless it alerts.
 
 
@@ -51,7 +53,7 @@ class NamedField(State):
     place: float  # In a snapshot: its place in the order in which the fields first came.
     judged: bool  # It has been, at some point.
     first_encoding: bool  # Its model was trained under algorithm 1.
-    recent: float  # Its surprise, averaged for the joint signal.
+    unrest: Unrest
     relation: Relation
     labels: Labels
     intake: Intake
@@ -109,7 +111,8 @@ def report(
     score = score_of(surprise, verdict.rank) if is_ready or surprise else 0.0
     if score >= min(options.threshold, TROUBLE_SCORE):
         # A label's change is NaN, which is never too small.
-        is_small = abs(verdict.value - verdict.expected) < least_change(options, verdict.expected)
+        least = least_change(options, verdict.expected) * (STILL_LARGE if own.ongoing else 1.0)
+        is_small = abs(verdict.value - verdict.expected) < least
         if is_small or marks.is_marked(stream.marks, verdict, place, score):
             flags |= SUPPRESSED
         flags |= LASTING if verdict.lasting and verdict.surprise < 1.0 else 0

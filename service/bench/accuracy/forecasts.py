@@ -1,6 +1,7 @@
 """How good the band and the forecasts are."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -95,4 +96,15 @@ def generated_streams(trials: Trials) -> Iterator[Outcome]:
             errors.append(abs((full - series.timestamps[-1]) / DAY / left - 1))
         scenario = f"a disk after {days:g} days, noise {noise:g}, daily swing {swing:g}"
         yield at_most(scenario, "worst error in the time left", max(errors), 0.1)
+    for before, noise, swing in product((-1, 0, 1), (0, 0.2), (0, 2)):
+        at, errors = np.arange(-10, 1, 300 / generated.DAY), []
+        for _ in range(trials.streams):
+            used = 60 + np.where(at < 0, before, 8) * at + swing * np.sin(2 * np.pi * at)
+            series = generated.series(rng.normal(used, noise), 300)
+            pool.open(0, runner.settings)
+            _feed(pool, series, slice(None))
+            full = pool.forecast(0, 20 * 288, every=6).reaches(100) or 0
+            errors.append(abs((full - series.timestamps[-1]) / DAY / 4 - 1))
+        scenario = f"a day at 8 after {before} a day, noise {noise:g}, daily swing {swing:g}"
+        yield at_most(scenario, "worst error in the time left", max(errors), 0.25)
     pool.engine.close()

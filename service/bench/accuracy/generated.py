@@ -10,10 +10,11 @@ from colonnade.service.bench.accuracy.corpora import Series
 from colonnade.service.bench.accuracy.measures import Floats
 
 DAY = 86_400
-START = 1_767_225_600  # Midnight on 1 January 2026, UTC.
+START = 1_767_571_200  # Midnight on Monday 5 January 2026, UTC.
 NOISE = 2.0  # 2% of the daily cycle's mean, which runs from 50 to 150.
 PEAK = DAY // 2
 SETTLING_POINTS = 5000
+SETTLING_DAYS = 2.5  # A change is trouble for a day, and then becomes the normal level.
 LEARNING_POINTS = 300
 
 
@@ -66,9 +67,9 @@ UPHEAVALS: dict[str, Callable[[Floats], Floats]] = {
 
 
 def after_upheaval(rng: Generator, cadence: float, upheaval: str) -> Series:
-    """Three points ten deviations out, SETTLING_POINTS after the stream changed."""
+    """Three points ten deviations out, once a change has had time to become normal."""
     change = int(rng.integers(3000, 3300))
-    row = change + SETTLING_POINTS
+    row = change + max(SETTLING_POINTS, int(SETTLING_DAYS * DAY / cadence))
     values = _cycle(row + 20, cadence) + rng.normal(0, NOISE, row + 20)
     values[row : row + 3] += 10 * NOISE * np.sign(100 - values[row])
     values[change:] = UPHEAVALS[upheaval](values[change:])
@@ -84,7 +85,9 @@ def wrong_order(rng: Generator, cadence: float) -> Series:
 
 
 def constant_at_first(rng: Generator, cadence: float) -> Series:
-    values = np.concatenate([np.zeros(600), daily(rng, cadence, 2000 * cadence / DAY)])
+    values = np.concatenate(
+        [np.zeros(600), daily(rng, cadence, max(2000 * cadence / DAY, SETTLING_DAYS))]
+    )
     values[-20] += 15 * NOISE * np.sign(100 - values[-20])
     return series(values, cadence, range(len(values) - 20, len(values) - 19))
 

@@ -14,6 +14,7 @@ from colonnade.service.bench.accuracy.baselines import CountTable, NoModel
 from colonnade.service.bench.accuracy.cases import CASES
 from colonnade.service.bench.accuracy.corpora import ASD_HISTORY, Series
 from colonnade.service.bench.accuracy.runner import Runner
+from colonnade.service.detect import signals
 from colonnade.service.types.settings import THRESHOLDS, WARM_UP_POINTS, Sensitivity
 
 CADENCES = {"15 s": 15, "1 min": 60, "5 min": 300}
@@ -89,14 +90,17 @@ class Trials:
     def upheavals(self, pace: str) -> Iterator[Outcome]:
         for name in generated.UPHEAVALS:
             make = partial(generated.after_upheaval, cadence=CADENCES[pace], upheaval=name)
-            yield self._finds(f"10σ spike 5,000 points after {name}, {pace}", make)
+            yield self._finds(f"10σ spike days after {name}, {pace}", make)
 
     def order(self, pace: str) -> Iterator[Outcome]:
         make = partial(generated.wrong_order, cadence=CADENCES[pace])
         yield self._finds(f"normal values in the wrong order, {pace}", make)
-        for name, engine in (("count table", CountTable), ("no HTM", NoModel)):
-            found = replace(self, runner=replace(self.runner, make_engine=engine)).found(make)
-            yield at_most(f"the same with {name}, {pace}", "share found", found, 0.5)
+        alone = replace(self.runner, removed=~(1 << signals.ORDER))
+        yield replace(self, runner=alone)._finds(f"the same by the HTM alone, {pace}", make)
+        for name, engine in (("a count table", CountTable), ("no HTM", NoModel)):
+            other = replace(self.runner, make_engine=engine, removed=1 << signals.RECALL)
+            found = replace(self, runner=other).found(make)
+            yield at_most(f"the same with {name} and no recall, {pace}", "share found", found, 0.5)
 
     def shapes(self, pace: str) -> Iterator[Outcome]:
         cadence = CADENCES[pace]

@@ -1,5 +1,8 @@
 """What the conversions from both algorithms share. Each takes single records."""
 
+import numpy as np
+
+from colonnade.service.detect.arithmetic import LARGEST_SINGLE
 from colonnade.service.detect.intake.clock import DAY
 from colonnade.service.detect.records import Record
 
@@ -14,6 +17,8 @@ def copy_alike(target: Record, source: Record) -> None:
             copy_alike(target[name], source[name])
         elif target.dtype[name].kind == "i":
             target[name] = source[name].clip(-1e18, 1e18)
+        elif target.dtype[name].base == np.float32:
+            target[name] = source[name].clip(-LARGEST_SINGLE, LARGEST_SINGLE)
         elif target.dtype[name].shape == source.dtype[name].shape:
             target[name] = source[name]
 

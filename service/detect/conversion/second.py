@@ -12,6 +12,7 @@ from colonnade.service.detect.conversion.common import (
     copy_alike,
 )
 from colonnade.service.detect.decide import joint, marks
+from colonnade.service.detect.expect import rhythm
 from colonnade.service.detect.records import Record
 from colonnade.service.detect.stream import StreamState
 from colonnade.service.types.points import SEQUENCE, SPIKE, Kind
@@ -23,7 +24,6 @@ _AVERAGED = {
     "unseasonal": signals.UNSEASONAL,
     "creep": signals.CREEP,
 }
-_JOINT = {"lone": joint.LONE, "signals": joint.MANY, "distance": joint.APART}
 
 
 def convert_second(state: StreamState, old: Record, old_fields: Record) -> None:
@@ -32,9 +32,7 @@ def convert_second(state: StreamState, old: Record, old_fields: Record) -> None:
         stream[name] = old[name]
     convert_alerts(stream, alerts)
     _convert_marks(stream["marks"], alerts)
-    stream["joint"]["age"] = old["joint"]["age"]
-    for name, signal in _JOINT.items():
-        copy_alike(stream["joint"]["bars"][signal], old["joint"][name])
+    copy_alike(stream["joint"]["bars"][joint.LONE], old["joint"]["lone"])
     if not state.field_keys:
         _convert_number(stream, old["metric"], old["learned"], bool(alerts["ongoing"]))
     for (_, kind), named, was in zip(state.field_keys, state.fields, old_fields, strict=True):
@@ -82,6 +80,7 @@ def _convert_number(own: Record, metric: Record, learned: float, is_ongoing: boo
         levels["variances"][signal] = was[name]["variance"]
         copy_alike(normal["bars"][signal], was[name]["bar"])
     levels["points"], levels["rhythm_points"] = metric["age"], was["unseasonal"]["age"]
+    levels["offsets"][rhythm.CALENDAR] = was["offset"]
     least = UNKNOWN_WANDER * metric["noise"]["error"]
     levels["wander"] = max(math.sqrt(abs(was["unseasonal"]["variance"])), least)
     copy_alike(normal["bars"][signals.MISS], metric["spikes"]["bar"])

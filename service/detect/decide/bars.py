@@ -9,15 +9,21 @@ from typing import Annotated
 from colonnade.kernels.jit import inline
 from colonnade.service.detect.arithmetic import FADED, square
 from colonnade.service.detect.intake.clock import speed
-from colonnade.service.detect.records import Record, State, Vector
+from colonnade.service.detect.records import Record, Single, State
 
 PEAKS = 8  # The highest are kept, and the last of them is routine.
-USUAL_PEAK = 0.5  # In floors: about the routine peak of Gaussian noise.
+USUAL_PEAK = 0.5  # In floors. A peak has an excess from here,
+HEAVY_PEAK = 0.72  # and is more than Gaussian noise gives from here.
 SAME_PEAK = 0.6  # A statistic over this share of a peak is still part of it.
 PEAK_GAP = 6.0  # Points below that share end it,
 LONGEST_PEAK = 150.0  # as do so many points in all.
+QUICK_SPANS = PEAK_GAP, LONGEST_PEAK
+PEAK_GAP_HOURS = 0.15  # For a slow signal, neither is shorter than these times,
+LONGEST_PEAK_HOURS = 72.0
+YOUNG_GAP = 0.01  # unless they are more than these shares of a young field's life.
+YOUNG_LONGEST = 0.3
 LEAST_HEIGHT = 0.5  # In floors, however slow the stream.
-MOST_PEAK = 3.0  # In bars. A larger peak counts as this.
+MOST_PEAK = 4.2  # In bars. A larger peak counts as this.
 YOUNG_HIGHEST = 5.5  # With few peaks none is routine yet, so the highest gets this multiple more,
 YOUNG_POINTS = 130.0  # of which half is left at this age.
 FEW_POINTS = 6.0  # A deviation from so few points could be half the true one.
@@ -25,11 +31,11 @@ MEMORY_POINTS = 5500.0
 
 
 class Bar(State):
-    peak: float  # The one under way,
-    calm: float  # the points since it was last high,
-    length: float  # and those since it began.
-    learned: float  # The bar's height over its floor.
-    peaks: Annotated[Vector, PEAKS]
+    peak: Single  # The one under way,
+    calm: Single  # the points since it was last high,
+    length: Single  # and those since it began.
+    learned: Single  # The bar's height over its floor.
+    peaks: Annotated[list[Single], PEAKS]
 
 
 @inline
@@ -51,12 +57,22 @@ def over(bar: Bar, strictness: Record, size: float, young: tuple[float, float]) 
 
 
 @inline
-def learn(bar: Bar, strictness: Record, size: float, age: float, day: float) -> None:
+def slow_spans(age: float, day: float) -> tuple[float, float]:
+    """The calm points that end a peak, and the most that it may have. A leak is to be one peak."""
+    gap = min(PEAK_GAP_HOURS * day / 24.0, YOUNG_GAP * age)
+    longest = min(LONGEST_PEAK_HOURS * day / 24.0, YOUNG_LONGEST * age)
+    return max(PEAK_GAP, gap), max(LONGEST_PEAK, longest)
+
+
+@inline
+def learn(
+    bar: Bar, strictness: Record, size: float, spans: tuple[float, float], age: float, day: float
+) -> None:
     bar.length += 1.0
     bar.calm = 0.0 if size > SAME_PEAK * bar.peak else bar.calm + 1.0
     if size > bar.peak:
         bar.peak = min(size, MOST_PEAK * height(bar, strictness))
-    if (bar.calm > PEAK_GAP and bar.peak) or bar.length > LONGEST_PEAK:
+    if (bar.calm > spans[0] and bar.peak) or bar.length > spans[1]:
         _end_peak(bar, strictness, age, day)
 
 
@@ -69,6 +85,7 @@ def _end_peak(bar: Bar, strictness: Record, age: float, day: float) -> None:
     young = YOUNG_HIGHEST / (1.0 + square(square(age / YOUNG_POINTS)))
     highest = (strictness.over_highest + young) * (bar.peaks[0] - USUAL_PEAK * strictness.floor)
     routine = bar.peaks[PEAKS - 1] - USUAL_PEAK * strictness.floor
-    raised = strictness.floor + max(max(highest, strictness.over_routine * routine), 0.0)
+    heavy = strictness.over_heavy * max(bar.peaks[PEAKS - 1] - HEAVY_PEAK * strictness.floor, 0.0)
+    raised = strictness.floor + max(max(highest, strictness.over_routine * routine + heavy), 0.0)
     bar.learned = raised * (1.0 + strictness.per_speed * speed(day)) - strictness.floor
     bar.peak = bar.calm = bar.length = 0.0

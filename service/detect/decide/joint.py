@@ -1,7 +1,4 @@
-"""Decides among the fields of one point: whether they are in trouble together, and which are.
-
-Fields that are already in trouble are left out, so that they neither hide nor teach anything.
-"""
+"""Decides among the fields of one point: whether they are in trouble together, and which are."""
 
 import math
 from typing import Annotated
@@ -11,40 +8,40 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.jit import inline
 from colonnade.service.detect import signals
-from colonnade.service.detect.arithmetic import square
+from colonnade.service.detect.arithmetic import ewma, square
 from colonnade.service.detect.decide import bars, episode
-from colonnade.service.detect.decide.score import NOTABLE, short_of_paging
+from colonnade.service.detect.decide.score import short_of_paging
 from colonnade.service.detect.intake.clock import Moment, watched
+from colonnade.service.detect.measure import together
 from colonnade.service.detect.measure.number import maturity
 from colonnade.service.detect.options import Options
 from colonnade.service.detect.reading import Reading
 from colonnade.service.detect.records import State, Vector
 
-# The most surprised field, discounted by their number; then three root mean squares over them: of
-# their surprise, of their models' and recall's scores, and of what their partners do not explain.
-LONE, MANY, MODELS, APART = range(4)
+# The most surprised field, discounted by their number; all the fields' evidence together; and
+# their models' alone.
+LONE, TOGETHER, MODELS = range(3)
 JOINT_BARS = np.array(
     [
-        (0.8, 0.1, 1.15, 1.0, 0.05, 3.0),
-        (0.88, 0.63, 0.77, 49.0, 0.05, 3.0),
-        (1.0, 0.2, 1.4, 130.0, 0.05, 3.0),
-        (1.55, 0.12, 1.0, 310.0, 0.05, 3.0),
+        (1.2, 0.1, 1.1, 0.0, 1.0, 0.05, 3.0),
+        (0.45, 0.02, 0.3, 0.0, 130.0, 0.05, 3.0),
+        (0.1, 0.05, 1.4, 0.0, 130.0, 0.05, 3.0),
     ],
     signals.STRICTNESS,
 )
-CHANCE = 3.0  # Few fields agree by chance, so each is divided by 1 + this ÷ their number.
-MOST_SURPRISE = 3.0  # One field's surprise counts for no more than this among them,
-SURPRISE_SPAN = 4.0  # and is averaged over this many points.
-LEAST_SWING = 0.25  # In deviations. A field that stayed still keeps this weight in a parting.
+MODELS_SPAN = 6.0  # In points.
 STRONG = 0.5  # A field with this share of the top one's part is in the trouble too.
 HOLD = 0.7  # Joint trouble lasts while its surprise is over this.
+LEVEL_MEMORY = 16.0  # In points. In joint trouble, news is measured from this average.
 
 
 class Joint(State):
     age: float
     seconds: float
     episode: episode.Episode  # Of trouble that no one field shows.
+    evidence: together.Evidence
     sizes: Annotated[Vector, len(JOINT_BARS)]  # At the latest point.
+    levels: Annotated[Vector, len(JOINT_BARS)]  # Their surprises through the episode; else 0.
     bars: Annotated[list[bars.Bar], len(JOINT_BARS)]
 
 
@@ -55,10 +52,16 @@ def discount_for(fields: int) -> float:
 
 
 @inline
+def patience(discount: float) -> float:
+    """How many times as long an outage in one of the fields must last."""
+    return 1.0 + square(discount - 1.0)
+
+
+@inline
 def certain_surprise(reading: Reading) -> float:
     """A field's new surprise, if no number of fields would make that likely by chance."""
     verdict = reading.verdict
-    if verdict.signal == signals.KNOWN_RANGE:
+    if verdict.signal in (signals.KNOWN_RANGE, signals.ORDER):
         return verdict.surprise
     return 0.0 if verdict.lasting else verdict.outage
 
@@ -72,27 +75,22 @@ def lasting_surprise(reading: Reading, discount: float) -> float:
 
 
 @inline
-def weigh(
-    joint: Joint, now: Moment, readings: list[Reading], recent: Vector, fields: int
-) -> tuple[float, int]:
-    """The stream's new surprise, and which joint signal gave it. `recent` is by reading."""
-    lone = many = models = apart = 0.0
-    for index in range(len(readings)):
-        reading = readings[index]
-        if not reading.verdict.lasting:
-            many, apart = many + square(recent[index]), apart + square(reading.distance)
-            models += square(reading.oddness)
-        lone = max(lone, reading.verdict.surprise)
-    scale = 1.0 / (len(readings) * square(1.0 + CHANCE / len(readings)))
-    joint.sizes[LONE], joint.sizes[MANY] = lone / discount_for(fields), math.sqrt(many * scale)
-    joint.sizes[MODELS], joint.sizes[APART] = math.sqrt(models * scale), math.sqrt(apart * scale)
-    young, most, lead = bars.youth(joint.age, maturity(joint.age, now)), 0.0, LONE
+def weigh(joint: Joint, now: Moment, lone: float) -> tuple[float, int, float]:
+    """The stream's new surprise and its signal; and that of the fields together, new or not."""
+    joint.sizes[LONE], joint.sizes[TOGETHER] = lone, together.total(joint.evidence)
+    models = joint.evidence.latest[together.MODELS]
+    joint.sizes[MODELS] = ewma(joint.sizes[MODELS], models, MODELS_SPAN)
+    young, most, lead, shared = bars.youth(joint.age, maturity(joint.age, now)), 0.0, LONE, 0.0
     for signal in range(len(JOINT_BARS)):
         size = bars.over(joint.bars[signal], JOINT_BARS[signal], joint.sizes[signal], young)
-        size = short_of_paging(size) if signal == MODELS else size
+        if signal != LONE:
+            level = joint.levels[signal] if joint.episode.points else 0.0
+            size = short_of_paging(size) if signal == MODELS else size
+            joint.levels[signal] = ewma(level, size, min(joint.episode.points + 1.0, LEVEL_MEMORY))
+            shared, size = max(shared, size), size - level
         if size > most:
             most, lead = size, signal
-    return most, lead
+    return most, lead, shared
 
 
 @inline
@@ -100,47 +98,42 @@ def move(joint: Joint, options: Options, now: Moment, is_trouble: bool) -> bool:
     """Moves the joint episode. Says whether its trouble has lasted, and is accepted."""
     own = joint.episode
     joint.seconds += watched(now)
-    if is_trouble and not own.points:
-        episode.begin(own, now, joint.seconds)
     if is_trouble:
-        episode.go_on(own, now)
+        episode.go_on(own, now, joint.seconds)
     is_accepted = is_trouble and options.learning and episode.has_lasted(own, math.inf, False)
     if own.points and (is_accepted or not is_trouble):
         episode.end(own)
+    if is_accepted:
+        joint.age = 0.0
     return is_accepted
 
 
 @inline
 def learn(joint: Joint, now: Moment) -> None:
     joint.age += 1.0
+    together.learn(joint.evidence, joint.age)
     for signal in range(len(JOINT_BARS)):
-        bars.learn(joint.bars[signal], JOINT_BARS[signal], joint.sizes[signal], joint.age, now.day)
+        size = joint.sizes[signal]
+        bars.learn(
+            joint.bars[signal], JOINT_BARS[signal], size, bars.QUICK_SPANS, joint.age, now.day
+        )
 
 
 @inline
-def part_of(reading: Reading, signal: int, swing: float) -> float:
-    """A field's part in what a joint signal found."""
-    surprise = reading.verdict.surprise
-    if signal == MODELS:
-        return reading.oddness * (1.0 + surprise)
-    if signal == APART:  # Both of a pair that parts are far apart, so the one that moved leads.
-        return abs(reading.distance) * (LEAST_SWING + abs(swing)) * (1.0 + surprise)
-    return surprise
-
-
-@inline
-def is_involved(reading: Reading, part: float, top: float) -> bool:
+def is_involved(reading: Reading, part: float, top: float, discount: float) -> bool:
     """In trouble that the stream has. A field's own signals say how long it lasts."""
     surprise = reading.verdict.surprise
-    return surprise >= 1.0 or (part >= STRONG * top and surprise > NOTABLE)
+    return surprise >= discount or (part >= STRONG * top and surprise >= 1.0)
 
 
 @inline
-def share_out(readings: list[Reading], shares: NDArray[np.float64], is_new: bool) -> int:
-    """Turns parts into contributions, and gives the largest. Lasting trouble has its own parts."""
+def share_out(readings: list[Reading], shares: NDArray[np.float64], by_parts: bool) -> int:
+    """Turns parts, or else lasting trouble, into contributions. Gives the largest."""
     total, lead = 0.0, 0
     for index in range(len(readings)):
-        shares[index] = square(shares[index] if is_new else readings[index].verdict.lasting) + 1e-9
+        shares[index] = (
+            square(shares[index] if by_parts else readings[index].verdict.lasting) + 1e-9
+        )
         total += shares[index]
         lead = index if shares[index] > shares[lead] else lead
     for index in range(len(readings)):

@@ -9,7 +9,7 @@ from colonnade.service.detect.reading import Verdict
 from colonnade.service.detect.records import State
 from colonnade.service.types.points import OUT_OF_RANGE, SHIFT, SPIKE, TREND
 
-MARKS = 16  # A further one takes the place of the oldest.
+MARKS = 12  # A further one takes the place of the oldest.
 MARGIN = 0.25  # Trouble is like a mark up to this share of the mark's size beyond it,
 ZERO_MARGIN = 0.5  # but by no more than this share of the marked value: low is not out.
 ANY_FIELD = -1

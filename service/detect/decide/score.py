@@ -12,8 +12,7 @@ TROUBLE_SCORE = 0.5
 # A rank is the sum of recall's and the model's deviations and the surprise, by these weights.
 SHAPE_WEIGHT = 0.2
 NOVELTY_WEIGHT = 0.1
-SURPRISE_WEIGHT = 0.5
-TROUBLE_WEIGHT = 0.2  # The share of the way to the next named level that rank can add to trouble.
+SURPRISE_WEIGHT = 0.3
 
 
 @inline

@@ -10,7 +10,7 @@ from typing import Annotated
 from colonnade.kernels.jit import inline
 from colonnade.service.detect.arithmetic import TINY, blend_weight, clamp, ewma, median3, whole
 from colonnade.service.detect.expect.trend import WEEKS, Trend, end_day
-from colonnade.service.detect.intake.clock import DAY, Moment
+from colonnade.service.detect.intake.clock import DAY, MONDAY, Moment, weekday
 from colonnade.service.detect.records import State, Vector
 
 DAY_BINS = 48
@@ -22,6 +22,7 @@ ERROR_DAYS = 7.0  # The memory of the errors that weigh days against weeks.
 MOST_ERROR = 10.0  # In mean errors. A larger one counts as this.
 WEEK_LEAD = 0.75  # The week is known once its error is under this share of the days'.
 UNTRIED = 2.0  # Until weeks have a ratio, scaling by it is taken to miss by this multiple.
+FORESEEN = 0.25  # Weeks foresaw a bin if they missed by under this share of what days did.
 CENTRE_MEMORY = 16.0
 
 
@@ -38,6 +39,7 @@ class Calendar(State):
     after: float
     low: float  # The lowest and highest that would be no surprise in the open one.
     high: float
+    doubt: float  # Trouble about this time on the first day, which may be the routine; or EMPTY.
     closed: float  # How many bins have been.
     day_end: float  # The bin at which the trend's day ends.
     compared: float  # How many bins the errors are of.
@@ -45,6 +47,8 @@ class Calendar(State):
     added_error: float  # Of earlier weeks, with their rise added,
     scaled_error: float  # and scaled by their ratio.
     latest_error: float  # Of the day before alone, which only forecasts use.
+    has_known_week: bool
+    is_first_workday: bool
     is_new_day: bool  # This day of the week has not been seen at this time.
     trend: Trend
     means: Annotated[Vector, BINS]
@@ -89,6 +93,17 @@ def look_up(calendar: Calendar, now: Moment) -> None:
     calendar.is_new_day = calendar.means[(present - WEEK_BINS) % BINS] == EMPTY
     if week != EMPTY and not knows_week(calendar):  # Perhaps it is about to.
         calendar.low, calendar.high = min(calendar.low, week), max(calendar.high, week)
+    calendar.doubt, level = EMPTY, calendar.trend.means[0]
+    for yesterday in range(present - DAY_BINS - 1, present - DAY_BINS + 2):
+        is_unknown = calendar.means[(yesterday - DAY_BINS) % BINS] == EMPTY
+        if is_unknown and calendar.troubled[yesterday % BINS]:
+            mean = calendar.means[yesterday % BINS]
+            is_further = calendar.doubt == EMPTY or abs(mean - level) > abs(calendar.doubt - level)
+            calendar.doubt = mean if is_further else calendar.doubt
+    # Before its first Monday, a field that began at a weekend has not seen a working day.
+    is_monday, friday = weekday(present * BIN_SECONDS) == MONDAY, present - 3 * DAY_BINS
+    is_unseen = calendar.means[friday % BINS] == EMPTY and calendar.at != EMPTY
+    calendar.is_first_workday = is_monday and is_unseen
 
 
 @inline
@@ -107,8 +122,7 @@ def close_bin(calendar: Calendar, now: Moment) -> bool:
     """Whether most of it was trouble."""
     mean, place = calendar.total / calendar.count, int(calendar.bin) % BINS
     is_trouble = calendar.troubled_count > calendar.count / 2.0
-    if not calendar.troubled_count:
-        _compare(calendar, now, mean)
+    _compare(calendar, now, calendar.actual_total / calendar.count)
     calendar.means[place] = stored(calendar.actual_total / calendar.count if is_trouble else mean)
     calendar.troubled[place] = is_trouble
     calendar.closed += 1.0
@@ -124,7 +138,9 @@ def close_bin(calendar: Calendar, now: Moment) -> bool:
 @inline
 def _compare(calendar: Calendar, now: Moment, mean: float) -> None:
     daily, added, scaled = _candidates(calendar, int(calendar.bin))
-    if daily == EMPTY:
+    # Trouble counts only where earlier weeks foresaw it.
+    is_foreseen = abs(mean - added) < FORESEEN * abs(mean - daily)
+    if daily == EMPTY or (calendar.troubled_count and not is_foreseen):
         return
     calendar.compared += 1.0
     memory = min(calendar.compared, ERROR_DAYS * clamp(now.day, 2.0, DAY_BINS))
@@ -209,7 +225,8 @@ def latest_day(calendar: Calendar, target: int) -> float:
 
 @inline
 def healthy(calendar: Calendar, past: int) -> float:
-    return EMPTY if calendar.troubled[past % BINS] else calendar.means[past % BINS]
+    place = past % BINS  # With no branch, a GPU makes both reads at once.
+    return calendar.means[place] * (not calendar.troubled[place])
 
 
 @inline

@@ -8,8 +8,8 @@ import math
 from typing import Annotated
 
 from colonnade.kernels.jit import inline
-from colonnade.service.detect.arithmetic import ewma
-from colonnade.service.detect.records import State, Vector
+from colonnade.service.detect.arithmetic import LARGEST_SINGLE, ewma
+from colonnade.service.detect.records import Single, State, Vector
 
 LAGS = 256
 HELD = 2 * LAGS  # Values; a power of two.
@@ -20,6 +20,7 @@ LEAST_TURNS = 6.0  # A lag is not believed before it has had so many.
 DIP = 0.45  # A period's difference is under this share of the mean over shorter lags.
 LONGER_DIP = 0.6  # A longer lag replaces it only with under this share of its difference.
 SAME_DIP = 1.25  # A lag within this multiple of it need only have a smaller difference.
+SLIP = 0.04  # A step may come this share of a period early or late.
 MOST_FILLED = 8  # Missed values that are filled in from the period before.
 
 
@@ -31,7 +32,7 @@ class Cycle(State):
     found_difference: float  # its difference,
     summed: float  # and the sum of the differences at all its lags so far.
     values: Annotated[Vector, HELD]
-    differences: Annotated[Vector, LAGS]
+    differences: Annotated[list[Single], LAGS]
 
 
 @inline
@@ -63,7 +64,8 @@ def skip(cycle: Cycle, missed: float) -> None:
 
 
 @inline
-def take(cycle: Cycle, value: float) -> None:
+def take(cycle: Cycle, value: float, is_healthy: bool) -> None:
+    """A stand-in for a value in trouble keeps the phase, and says nothing of the period."""
     count = int(cycle.count)
     turn, first = count // TURN, count % TURN * LAGS_AT_ONCE
     turns = turn - first // TURN
@@ -78,8 +80,10 @@ def take(cycle: Cycle, value: float) -> None:
     probe, memory = cycle.values[_place(count - back)], min(float(turns), DIFFERENCE_MEMORY)
     for lag in range(first + 1, first + LAGS_AT_ONCE + 1):
         earlier = cycle.values[_place(count - back - lag)]
-        difference = ewma(cycle.differences[lag - 1], abs(probe - earlier), memory)
-        cycle.differences[lag - 1] = difference
+        if is_healthy:
+            size = min(abs(probe - earlier), LARGEST_SINGLE)
+            cycle.differences[lag - 1] = ewma(float(cycle.differences[lag - 1]), size, memory)
+        difference = float(cycle.differences[lag - 1])
         cycle.summed += difference
         if difference * lag < DIP * cycle.summed and turns >= LEAST_TURNS:
             is_same_dip = lag < SAME_DIP * cycle.found

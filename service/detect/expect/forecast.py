@@ -92,7 +92,7 @@ def _level(
     if math.isnan(usual):
         mean = normal.levels.mean
         return mean + near * (latest.level - mean), 0.0, own.plain_error
-    offset = OFFSET_KEPT * normal.levels.offset
+    offset = OFFSET_KEPT * normal.levels.offsets[rhythm.CALENDAR]
     yesterday = _by_latest_day(own.calendar, local)
     if not math.isnan(yesterday):
         days, reach = own.calendar, LATEST_REACH * own.calendar_error

@@ -9,19 +9,19 @@ from typing import Annotated
 from colonnade.kernels.jit import inline
 from colonnade.service.detect.arithmetic import TINY, clamp, ewma, square, warm_ewma, whole
 from colonnade.service.detect.intake.clock import HOUR, Moment
-from colonnade.service.detect.records import State, Vector
+from colonnade.service.detect.records import Single, State
 
 ERROR_MEMORY = 400.0  # In moves, as are the next two.
 LEVEL_MEMORY = 2000.0
 KNOWN_MOVES = 6.0  # Before so many, a miss of any size teaches in full.
-MOST_MISS = 6.0  # In usual errors. A larger miss teaches as this.
+MOST_MISS = 12.0  # In usual errors. A larger miss teaches as this.
 CALM_SHARE = 0.9  # A calm spell lowers it only to this share of its long mean,
 MOST_CALM = 2.0  # or to this multiple of the recent one.
 RECENT_MEMORY = 40.0  # A rough spell of about so many moves
 RECENT_SHARE = 0.8  # raises it at once to this share of theirs.
 LEAST_GAIN = 0.85  # The error at any level is within these multiples of its mean,
-MOST_GAIN = 2.5
-LEAST_HOUR_GAIN = 0.5  # and that of any hour within these of its level's.
+MOST_GAIN = 1.8
+LEAST_HOUR_GAIN = 0.7  # and that of any hour within these of its level's.
 MOST_HOUR_GAIN = 6.0
 GAIN_PRIOR = 100.0  # After this many moves, half of the error's slope by level is believed.
 HOURS = 24
@@ -49,7 +49,7 @@ class Noise(State):
     below: float
     fractional: bool  # Some healthy value was not a whole number.
     negative: bool  # Some healthy value was below zero.
-    hours: Annotated[Vector, HOURS]  # Each hour's gain, less 1.
+    hours: Annotated[list[Single], HOURS]  # Each hour's gain, less 1.
 
 
 @inline

@@ -13,7 +13,8 @@ BLOCK = 24  # Points in each value of the search for long periods.
 ERROR_MEMORY = 300.0  # In points.
 CYCLE_LEAD = 0.7  # A period takes over when its error is under this share of the calendar's.
 SHORTEST_PERIOD = 16.0  # The order within a shorter loop is for the model to judge.
-NONE, CALENDAR, SHORT, LONG = range(4)
+NEAR_DAY = 0.1  # A period within this share of a day is the day.
+NONE, CALENDAR, SHORT, LONG, SOURCES = range(5)
 
 
 class Rhythm(State):
@@ -38,6 +39,19 @@ def long_repeated(rhythm: Rhythm, ahead: int) -> float:
     own = cycle.repeated(rhythm.long, block)
     neighbour = cycle.repeated(rhythm.long, block + (1 if late > 0.0 else -1))
     return own + (neighbour - own) * abs(late)
+
+
+@inline
+def is_daily(rhythm: Rhythm, now: Moment) -> bool:
+    """Whether the long period is the day, which the calendar knows better."""
+    return abs(rhythm.long.period * BLOCK - now.day) < NEAR_DAY * now.day
+
+
+@inline
+def error_of(rhythm: Rhythm, source: int) -> float:
+    return (rhythm.plain_error, rhythm.calendar_error, rhythm.short_error, rhythm.long_error)[
+        source % SOURCES
+    ]
 
 
 @inline
@@ -100,10 +114,10 @@ def skip_missed(rhythm: Rhythm, now: Moment) -> None:
 
 
 @inline
-def remember(rhythm: Rhythm, value: float) -> None:
-    cycle.take(rhythm.short, value)
+def remember(rhythm: Rhythm, value: float, is_healthy: bool) -> None:
+    cycle.take(rhythm.short, value, is_healthy)
     rhythm.block_total += value
     rhythm.block_count += 1.0
     if rhythm.block_count >= BLOCK:
-        cycle.take(rhythm.long, rhythm.block_total / rhythm.block_count)
+        cycle.take(rhythm.long, rhythm.block_total / rhythm.block_count, is_healthy)
         rhythm.block_total = rhythm.block_count = 0.0

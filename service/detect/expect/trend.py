@@ -98,3 +98,22 @@ def move(trend: Trend, gain: float, shift: float, slope: float) -> None:
         trend.rise[week] = gain * trend.rise[week] + change * 7 * (week + 1)
     trend.total = gain * trend.total + shift * trend.count
     trend.slope, trend.growth = slope, gain * trend.growth + change
+
+
+@inline
+def amend(trend: Trend, days_ago: int, change: float, half_hours: float) -> None:
+    """One of a day's half hours has changed."""
+    if days_ago:
+        trend.means[(days_ago - 1) % DAYS] += change / half_hours
+    else:
+        trend.total += change
+
+
+@inline
+def skip(trend: Trend, days: float) -> None:
+    """So many days have passed unseen. Each is taken to be like the one a week before it."""
+    for _ in range(int(days) % 7):
+        trend.total, trend.count = trend.means[6] + 7.0 * trend.slope, 1.0
+        end_day(trend)
+    trend.total = trend.count = 0.0
+    move(trend, 1.0, int(days) // 7 * 7 * trend.slope, trend.slope)

@@ -14,6 +14,7 @@ from colonnade.service.types.points import NO_TIME
 HOUR = 3600.0
 DAY = 86_400.0
 WEEK = 7 * DAY
+MONDAY = 4  # As `weekday` counts.
 USUAL_CADENCE = 300.0  # Assumed until two timestamps say otherwise.
 GAP_CADENCES = 24.0  # So many, and an hour, without a point break the sequence.
 CADENCE_MEMORY = 64.0  # One gap moves the cadence by one part in this many,
@@ -32,6 +33,7 @@ class Moment(State):
     gap: float  # Seconds since the last point; the cadence if the timestamps do not say.
     steps: float  # Cadences since the last point: 1, unless some were missed.
     offset_change: float  # Of the zone from UTC, as when summer time begins.
+    change: float  # The ratio, over 1, by which the cadence has just changed; or 0.
     timed: bool
     resumed: bool  # It follows a reset or a long gap, so it need not follow from the last.
 
@@ -52,7 +54,7 @@ def tick(clock: Clock, options: Options, zones: NDArray[np.int64], timestamp: in
     now.timed, now.resumed, clock.broken = timestamp != NO_TIME, clock.broken, False
     if now.cadence <= 0.0:
         now.cadence, now.day = USUAL_CADENCE, DAY / USUAL_CADENCE
-    now.gap, now.steps, now.offset_change = now.cadence, 1.0, 0.0
+    now.gap, now.steps, now.offset_change, now.change = now.cadence, 1.0, 0.0, 0.0
     if timestamp == NO_TIME:
         now.local += now.cadence
         return
@@ -60,6 +62,8 @@ def tick(clock: Clock, options: Options, zones: NDArray[np.int64], timestamp: in
     gap, clock.last = seconds - clock.last, seconds
     if not clock.stamps:
         clock.stamps = 1.0
+    elif gap < -max(GAP_CADENCES * now.cadence, HOUR):  # The last timestamp was far ahead.
+        now.resumed = True
     elif gap > 0.0:
         clock.stamps, now.gap = clock.stamps + 1.0, gap
         if gap != now.cadence:
@@ -92,6 +96,8 @@ def _note_gap(clock: Clock, gap: float) -> None:
         now.resumed = now.resumed or gap > max(GAP_CADENCES * now.cadence, HOUR)
         step = 1.0 + max(CADENCE_SETTLING / clock.stamps, 1.0 / CADENCE_MEMORY)
         gap = clamp(gap, now.cadence / step, now.cadence * step)
+    elif clock.stamps > 2.0:
+        now.change = max(gap / now.cadence, now.cadence / gap)
     now.cadence, now.day = gap, DAY / gap
 
 

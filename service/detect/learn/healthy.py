@@ -10,11 +10,12 @@ from colonnade.service.detect.expect import calendar, jobs, noise, predictor, rh
 from colonnade.service.detect.field import Field, Numbers
 from colonnade.service.detect.intake.clock import Moment
 from colonnade.service.detect.learn import revision
-from colonnade.service.detect.measure import excursion, levels, number, outage, stillness
+from colonnade.service.detect.measure import excursion, levels, number, outage, ranges, stillness
 from colonnade.service.detect.options import Options, is_warm
 from colonnade.service.detect.reading import Expectation, Reading
 
 RETURNED = 0.5  # A move that misses by under this share of its size was a return.
+SLIPPED_POINTS = 4.0
 FIRST_JUMP = 16.0  # The points that a field needs before it can jump.
 JOB_EPISODES = 3.5  # Trouble that comes oftener than episodes count must first have come so often.
 
@@ -24,13 +25,10 @@ def learn_number(
     field: Field, options: Options, now: Moment, value: float, reading: Reading
 ) -> None:
     numbers, ahead = field.numbers, reading.ahead
-    if ahead.source != numbers.rhythm.source:
-        _change_rhythm(numbers, ahead)
     taken = ahead.predicted
     if not reading.is_excused:
         _keep_excursion(field, options, now, value, reading)
-        is_habit = reading.is_trouble and episode.is_habit(field.episode)
-        if options.learning and (is_habit or not reading.is_trouble):
+        if options.learning and not reading.is_forgotten:
             is_grown = is_warm(options, field.points, field.seconds)
             _teach(numbers, now, value, reading, is_grown)
         if numbers.excursion.is_trouble:
@@ -39,19 +37,14 @@ def learn_number(
             taken = levels.winsorise(numbers.normal.levels, value)
         _follow(numbers, ahead, value)
         numbers.last = value
-    is_trouble = reading.is_trouble or (not options.learning and not reading.is_excused)
+    is_stuck = reading.is_trouble and reading.verdict.signal == signals.STUCK
+    is_trouble = numbers.excursion.is_trouble or is_stuck or not options.learning
     actual = taken if reading.is_excused or not options.learning else value
     calendar.record_value(numbers.rhythm.calendar, now, actual, taken, is_trouble)
-    rhythm.remember(numbers.rhythm, taken)
-
-
-@inline
-def _change_rhythm(numbers: Numbers, ahead: Expectation) -> None:
-    own, level = numbers.normal.levels, numbers.predictor.level
-    if rhythm.NONE in (ahead.source, numbers.rhythm.source):
-        own.rhythm_points = 0.0
-    numbers.rhythm.source, own.offset = ahead.source, 0.0
-    numbers.predictor.offset = 0.0 if math.isnan(ahead.usual) else level - ahead.usual
+    # A period's phase may have slipped, and only the values can set it right.
+    seen, is_brief = numbers.normal.levels.values, field.episode.points <= SLIPPED_POINTS
+    is_slip = numbers.excursion.is_trouble and is_brief and seen.low <= value <= seen.high
+    rhythm.remember(numbers.rhythm, value if is_slip else taken, not is_trouble)
 
 
 @inline
@@ -104,7 +97,8 @@ def _teach(numbers: Numbers, now: Moment, value: float, reading: Reading, is_gro
     noise.learn_band(normal.noise, numbers.age, reading.miss)
     _teach_error(numbers, now, ahead, value)
     clipped = levels.winsorise(normal.levels, value) if is_grown else value
-    by_rhythms = ahead.by_calendar, ahead.by_short, ahead.by_long
+    by_calendar = ahead.by_calendar + normal.levels.offsets[rhythm.CALENDAR]
+    by_rhythms = by_calendar, ahead.by_short, ahead.by_long
     rhythm.compare(numbers.rhythm, numbers.age, clipped, normal.levels.mean, by_rhythms)
     if not (numbers.outage.run or (now.timed and math.isnan(ahead.usual))):
         normal.idle = outage.learn_idle(normal.idle, numbers.age, value, ahead.low, ahead.error)
@@ -113,9 +107,11 @@ def _teach(numbers: Numbers, now: Moment, value: float, reading: Reading, is_gro
     levels.learn_ranges(normal.levels, now, value, quick, has_moved, is_grown)
     stillness.learn(normal.motion, numbers.stillness, now.day)
     if normal.noise.moves > noise.KNOWN_MOVES or number.is_known(numbers, now):
+        slow = bars.slow_spans(numbers.age, now.day)
         for signal in range(signals.BARRED):
             size = abs(reading.sizes[signal])
-            bars.learn(normal.bars[signal], signals.BARS[signal], size, numbers.age, now.day)
+            spans = slow if signal in (signals.UNSEASONAL, signals.CREEP) else bars.QUICK_SPANS
+            bars.learn(normal.bars[signal], signals.BARS[signal], size, spans, numbers.age, now.day)
     revision.check(numbers, now, ahead)
 
 
@@ -125,7 +121,7 @@ def _teach_error(numbers: Numbers, now: Moment, ahead: Expectation, value: float
     if value == numbers.last or not miss:
         return
     is_return = miss < RETURNED * abs(value - numbers.last)
-    if is_return and number.is_sparse(numbers) and errors.moves > noise.KNOWN_MOVES:
+    if is_return and ranges.is_sparse(numbers) and errors.moves > noise.KNOWN_MOVES:
         return  # The end of a blip would halve the size of a usual one.
     most = noise.most_miss(errors, ahead.error)
     noise.learn_error(errors, now, ahead.predicted, min(miss, most), ahead.gain)

@@ -3,7 +3,8 @@
 import math
 
 from colonnade.kernels.jit import inline
-from colonnade.service.detect.arithmetic import TINY, clamp, square
+from colonnade.service.detect import signals
+from colonnade.service.detect.arithmetic import TINY, clamp, square, whole
 from colonnade.service.detect.expect import calendar, noise, predictor, rhythm, trend
 from colonnade.service.detect.expect.calendar import BINS, DAY_BINS, EMPTY, WEEK_BINS, Calendar
 from colonnade.service.detect.field import Numbers
@@ -18,9 +19,10 @@ LONGEST_UNDO = 2.0 * DAY  # The oldest that it may get,
 LONGEST_UNDO_POINTS = 16.0  # unless it is no older than this.
 FORMER_DAYS = 30.0  # A former normal stays healthy for as long as it had lasted, up to this,
 FORMER_POINTS = 60.0  # or this many points if they take longer.
-BRIEF_DAYS = 7.0  # A normal that has lasted less does not take the place of an older one.
 FIT_POINTS = 5.0  # A new normal is fitted to the last day of trouble, or this many points.
 GAIN_PRIOR = 4.0  # The day's swing must be this many usual errors to say much of its gain.
+LIKE_RHYTHM = 1.5  # The slow signals start again with a rhythm this much better, or worse.
+MOST_RATIO = 30.0  # Between the errors of two rhythms.
 LIKE = 0.5  # Trouble recurs if it is within this share of its depth of the earlier.
 
 
@@ -41,9 +43,9 @@ def _move_to(numbers: Numbers, value: float, usual: float) -> None:
     clear(numbers.excursion)
     clear(numbers.outage)
     clear(numbers.stillness)
-    numbers.last = numbers.stillness.centre = value
+    numbers.last = numbers.stillness.centre = numbers.outage.level = value
     numbers.stillness.motion = numbers.normal.motion.mean
-    numbers.checked_at = 0.0
+    numbers.checked_at = numbers.checkpoint.levels.rhythm_points = 0.0
 
 
 @inline
@@ -62,28 +64,72 @@ def check(numbers: Numbers, now: Moment, ahead: Expectation) -> None:
 def undo(numbers: Numbers, now: Moment, ahead: Expectation) -> float:
     """Forgets what a drift taught before it was noticed. Says how far that moves the course."""
     own, days, course = numbers.normal.levels, numbers.rhythm.calendar, ahead.course
-    if not numbers.checked_at or numbers.checkpoint.levels.rhythm_points > own.rhythm_points:
+    is_of_this_rhythm = 0.0 < numbers.checkpoint.levels.rhythm_points <= own.rhythm_points
+    if not numbers.checked_at or not is_of_this_rhythm:
         return 0.0
     assign(numbers.normal, numbers.checkpoint)
     since = clamp(days.bin - calendar.bin_of(numbers.checked_at), 0.0, BINS - 2 * WEEK_BINS)
     for back in range(1, min(int(since), BINS)):
         days.troubled[(int(days.bin) - back) % BINS] = True
-    ahead.course = own.mean if math.isnan(ahead.usual) else ahead.usual + own.offset
+    ahead.course = own.mean if math.isnan(ahead.usual) else ahead.usual + own.offsets[ahead.source]
     return ahead.course - course
+
+
+@inline
+def forget_departures(numbers: Numbers) -> None:
+    """From the rhythm, which has just become a far better one."""
+    own = numbers.normal
+    own.levels.rhythm_points = 0.0
+    for signal in range(signals.UNSEASONAL, signals.CREEP + 1):
+        numbers.averages.departures[signal] = 0.0
+        clear(own.bars[signal])
+
+
+@inline
+def change_rhythm(numbers: Numbers, ahead: Expectation) -> None:
+    """Another rhythm now says what is usual, so what is measured from that starts again."""
+    own, was = numbers.normal.levels, numbers.rhythm.source
+    # The signals' deviations go with the error of the rhythm that they are measured from.
+    errors = rhythm.error_of(numbers.rhythm, ahead.source), rhythm.error_of(numbers.rhythm, was)
+    ratio = clamp(errors[0] / (errors[1] + TINY), 1.0 / MOST_RATIO, MOST_RATIO)
+    if rhythm.NONE in (ahead.source, was) or not 1.0 / LIKE_RHYTHM < ratio < LIKE_RHYTHM:
+        own.rhythm_points = 0.0
+        for signal in range(signals.UNSEASONAL, signals.CREEP + 1):
+            numbers.averages.departures[signal] = 0.0
+    own.wander, numbers.checkpoint.levels.rhythm_points = own.wander * ratio, 0.0
+    own.variances[signals.SURGE] *= square(ratio)
+    own.variances[signals.UNSEASONAL] *= square(ratio)
+    numbers.rhythm.source, level = ahead.source, numbers.predictor.level
+    numbers.predictor.offset = 0.0 if math.isnan(ahead.usual) else level - ahead.usual
+    levels.rebase(numbers.averages, level, ahead.usual)
+
+
+@inline
+def change_cadence(numbers: Numbers, now: Moment) -> None:
+    """Periods are in points, so they go. Faster points are noisier; slower ones move more."""
+    clear(numbers.rhythm.short)
+    clear(numbers.rhythm.long)
+    clear(numbers.normal.motion)
+    errors = numbers.normal.noise
+    if errors.moves > noise.KNOWN_MOVES:
+        noise.restart(errors, errors.level, errors.size * math.sqrt(now.change))
 
 
 @inline
 def _keep_former(numbers: Numbers, now: Moment) -> None:
     former, own, days = numbers.former, numbers.rhythm, numbers.rhythm.calendar
-    brief = max(BRIEF_DAYS * DAY, FORMER_POINTS / 3.0 * now.cadence)
-    if former.until and now.local - former.since < brief:
-        return
+    if now.local < (former.since + former.until) / 2.0 and former.until:
+        return  # A change that comes in several steps has one past.
     longest = max(FORMER_DAYS * DAY, FORMER_POINTS * now.cadence)
     former.since, former.returning = now.local, 0.0
     former.until = now.local + min(numbers.normal.levels.points * now.cadence, longest)
     former.swing = 0.0 if own.source == rhythm.CALENDAR else 2.0 * own.plain_error
     assign(former.normal, numbers.normal)
     assign(former.trend, days.trend)
+    assign(former.predictor, numbers.predictor)
+    errors = days.daily_error, days.added_error, days.scaled_error, own.calendar_error
+    for index, error in enumerate(errors):
+        former.errors[index] = error
     for target in range(int(days.bin), int(days.bin) + WEEK_BINS):
         usual = calendar.usual_in(days, target) if own.source == rhythm.CALENDAR else EMPTY
         former.week[target % WEEK_BINS] = usual
@@ -95,8 +141,11 @@ def go_back(numbers: Numbers, now: Moment, value: float) -> None:
     former, days = numbers.former, numbers.rhythm.calendar
     assign(numbers.normal, former.normal)
     assign(days.trend, former.trend)
-    passed = clamp(now.local - former.since, 0.0, 1e12) / DAY
-    trend.move(days.trend, 1.0, passed * days.trend.slope, days.trend.slope)
+    passed = whole(clamp(days.day_end - calendar.bin_of(former.since) - 1.0, 0.0, 1e12) / DAY_BINS)
+    trend.skip(days.trend, passed)
+    assign(numbers.predictor, former.predictor)
+    days.daily_error, days.added_error = former.errors[0], former.errors[1]
+    days.scaled_error, numbers.rhythm.calendar_error = former.errors[2], former.errors[3]
     first = calendar.bin_of(former.since)
     for past in range(int(days.bin) - BINS + 1, int(days.bin)):
         usual, weeks = former.week[past % WEEK_BINS], math.floor((past - first) / WEEK_BINS)
@@ -120,7 +169,9 @@ def accept(numbers: Numbers, now: Moment, value: float, seconds: float, is_growi
         _rewrite(days, bins, gain, shift, slope)
         own, error = normal.levels, trip.unrest
         reach = noise.BAND_ERRORS * error
-        own.mean, own.offset, own.wander = gain * own.mean + shift, 0.0, error
+        own.mean, own.wander = gain * own.mean + shift, error
+        for source in range(rhythm.SOURCES):
+            own.offsets[source] = 0.0
         low, high = gain * own.quicks.low + shift, gain * own.quicks.high + shift
         levels.start_range(own.quicks, min(low, level), max(high, level))
         levels.start_range(own.values, own.quicks.low - reach, own.quicks.high + reach)
@@ -140,8 +191,9 @@ def _resume(numbers: Numbers, now: Moment, level: float) -> None:
     days.before = days.at = EMPTY
     calendar.look_up(days, now)
     days.count = days.troubled_count = days.total = days.actual_total = days.lateness = 0.0
-    numbers.rhythm.source = rhythm.NONE
-    _move_to(numbers, level, math.nan)
+    usual = calendar.usual_now(days, now) if now.timed else math.nan
+    numbers.rhythm.source = rhythm.NONE if math.isnan(usual) else rhythm.CALENDAR
+    _move_to(numbers, level, usual)
 
 
 @inline
@@ -199,7 +251,8 @@ def amend(numbers: Numbers, now: Moment, seconds: float) -> None:
     days = numbers.rhythm.calendar
     present = int(days.bin)
     actual, usual = days.means[present % BINS], days.at
-    reach = LIKE * abs(actual - (numbers.excursion.baseline if usual == EMPTY else usual))
+    usual = numbers.excursion.baseline if usual == EMPTY else usual
+    reach = LIKE * abs(actual - usual)
     for stride in (DAY_BINS, WEEK_BINS):
         last, before = (present - stride) % BINS, (present - 2 * stride) % BINS
         is_again = days.troubled[last] and abs(days.means[last] - actual) < reach
@@ -215,4 +268,8 @@ def amend(numbers: Numbers, now: Moment, seconds: float) -> None:
                 days.troubled[place] = False
             elif mean != EMPTY and abs(mean - usual) < reach:
                 days.means[place] = actual
+            else:
+                continue
+            trend.amend(days.trend, back // DAY_BINS, actual - usual, clamp(now.day, 1.0, DAY_BINS))
+        clear(numbers.normal.motion)
         return

@@ -8,12 +8,13 @@ healthy point and a slight shift takes several.
 import math
 
 from colonnade.kernels.jit import inline
-from colonnade.service.detect.arithmetic import ewma, outside, sign, square
+from colonnade.service.detect.arithmetic import ewma, nearer_zero, outside, sign, square
 from colonnade.service.detect.intake.clock import HOUR, Moment, points_in, watched
 from colonnade.service.detect.reading import Expectation
 from colonnade.service.detect.records import State
 
 JUMP = 7.0  # In usual errors. A larger miss starts an excursion, even if it is no trouble.
+RAMP_POINTS = 4.0  # A jump so few points before trouble was the start of it.
 DEPTH_MEMORY = 8.0  # In points.
 COURSE_HOURS = 6.0  # The baseline forgets its offset from the course over about this long,
 COURSE_POINTS = 12.0  # and this many points.
@@ -61,38 +62,48 @@ def leave(
 
 
 @inline
-def move_baseline(trip: Excursion, now: Moment, ahead: Expectation, is_same_rhythm: bool) -> None:
+def move_baseline(trip: Excursion, now: Moment, ahead: Expectation) -> None:
     if not math.isnan(ahead.usual):
-        trip.baseline += ahead.course - trip.course if is_same_rhythm else 0.0
+        trip.baseline += ahead.course - trip.course if ahead.is_continuous else 0.0
         memory = points_in(now, COURSE_HOURS, COURSE_POINTS, math.inf)
         trip.baseline = ewma(trip.baseline, ahead.course, memory)
     trip.course = ahead.course
 
 
 @inline
-def distance(trip: Excursion, value: float) -> float:
-    """A return to the course is a return too."""
-    return outside(value, trip.baseline, trip.course)
+def distance(trip: Excursion, ahead: Expectation, value: float) -> float:
+    """A return to the course is a return too, as is a move to anything that is usual now."""
+    away = outside(value, trip.baseline, trip.course)
+    has_stayed = trip.is_sudden and abs(value - trip.level) < abs(trip.depth) / 2.0
+    return away if has_stayed else nearer_zero(away, outside(value, ahead.low, ahead.high))
 
 
 @inline
 def comes_back(
-    trip: Excursion, now: Moment, value: float, error: float, wander: float, is_possible: bool
+    trip: Excursion,
+    now: Moment,
+    ahead: Expectation,
+    value: float,
+    noise: tuple[float, float],
+    is_possible: bool,
 ) -> bool:
-    """`is_possible` says that a healthy field could take this value."""
-    side, away = sign(trip.depth), distance(trip, value)
+    """`noise` is the usual error and the wander. `is_possible`: the value could be healthy."""
+    side, away, (error, wander) = sign(trip.depth), distance(trip, ahead, value), noise
     has_leapt = side * (trip.level - value) > max(abs(trip.depth) / 2.0, LEAP * abs(away))
     is_near = abs(away) < NEAR * error + NEAR_WANDER * wander or (has_leapt and is_possible)
     middle = max(abs(trip.depth) / 2.0, max(SETTLED_WANDER * wander, LEAST_DEPTH * error))
     odds = 1.3 * middle * (middle - side * away) / square(error)
     trip.evidence = max(trip.evidence + odds, 0.0) if is_near else 0.0
-    needed = min(FIRST_EVIDENCE + trip.points - 1.0, MOST_EVIDENCE)
-    if trip.evidence > (needed if trip.is_sudden else MOST_EVIDENCE):
+    needed = min(FIRST_EVIDENCE + trip.points - 1.0 if trip.is_sudden else math.inf, MOST_EVIDENCE)
+    memory = min(trip.points + 1.0, DEPTH_MEMORY)
+    has_crossed = is_near and side * ewma(trip.depth, away, memory) <= 0.0
+    if side * (ahead.predicted - value) > JUMP * ahead.error:
+        needed = 0.0
+    if has_crossed or trip.evidence > needed:
         return True
     trip.points += 1.0
     if not is_near and side * away <= 0.0:
         trip.depth, trip.level = away, value
-    memory = min(trip.points, DEPTH_MEMORY)
     trip.depth, trip.level = ewma(trip.depth, away, memory), ewma(trip.level, value, memory)
     memory = min(trip.points, points_in(now, 1.0, DEPTH_MEMORY / 2.0, math.inf))
     trip.slow_depth = ewma(trip.slow_depth, away, memory)

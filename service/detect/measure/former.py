@@ -11,6 +11,7 @@ from colonnade.service.detect.reading import Reading
 APART = 6.0  # In usual errors. Normals that are nearer than this cannot be told apart.
 LEFT = 4.0  # A value has left the present normal by this many.
 NEAR = 0.3  # It is at the former one within this share of the way between them.
+SAME_SHARE = 0.2  # It must also be within this share of it, apart from its noise.
 CONFIRMING_POINTS = 3.0  # So many at it confirm a return. Those before are given the benefit.
 
 
@@ -42,5 +43,6 @@ def measure(numbers: Numbers, now: Moment, value: float, reading: Reading) -> No
     )
     former.returning = former.returning + 1.0 if is_on_the_way else 0.0
     is_confirmed = trip.is_trouble or former.returning >= CONFIRMING_POINTS
-    reading.is_former = is_on_the_way and is_confirmed and abs(value - level) < slack
+    reach = APART * old_error + SAME_SHARE * abs(level) + former.swing
+    reading.is_former = is_on_the_way and is_confirmed and abs(value - level) < min(slack, reach)
     reading.is_excused = reading.is_former or (is_on_the_way and not is_confirmed)

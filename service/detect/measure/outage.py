@@ -12,6 +12,7 @@ from colonnade.service.detect.records import State
 COLLAPSED = 0.2  # A value has collapsed under this share of its level,
 COLLAPSE_ERRORS = 2.0  # if that level is this many usual errors above zero.
 MULTIPLIED = 4.0  # It has multiplied over this many times its level,
+DOUBTED = 12.0  # A first day may have had a routine up to this many times its level.
 OVER_RANGE = 1.6  # and this many times the top of its range.
 MOST_IDLE = 0.02  # A field that is so low at over this share of its points cannot collapse.
 IDLE_MEMORY = 5000.0  # In points.
@@ -22,6 +23,11 @@ MOST_POINTS = 3.0
 class Outage(State):
     run: float  # Points in a row; negative in a collapse.
     level: float  # Where the field was before them.
+
+
+@inline
+def is_outage(value: float, level: float) -> bool:
+    return level > 0.0 and not COLLAPSED * level < value < DOUBTED * level
 
 
 @inline

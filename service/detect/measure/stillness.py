@@ -12,7 +12,7 @@ MOTION_START = 32.0
 MOTION_LEARNED = 332.0
 LEAST_FALLS = 50.0  # How slowly the least motion follows a lower one,
 LEAST_RISES_DAYS = 20.0  # and a higher one.
-QUIET_SHARE = 0.3  # The bar, as a share of the least motion.
+QUIET_SHARE = 0.21  # The bar, as a share of the least motion.
 MOVING_SHARE = 0.2  # A field whose least motion is under this share of its mean is often still.
 MOVING_RATE = 0.5  # So is one that moves at under this share of its points.
 

@@ -137,6 +137,12 @@ def _rescaling(old_unit: float, unit: float) -> float:
 
 
 @inline
+def is_waveform(state: Record) -> bool:
+    """Whether the stream repeats its shapes closely, at the finest level or the next."""
+    return _sees_waveform(state, 0) or _sees_waveform(state, 1)
+
+
+@inline
 def _sees_waveform(state: Record, level: int) -> bool:
     size, is_known = state.size[level], state.count[level] >= _COUNT_TO_ALERT
     return bool(is_known and size >= _LEAST_SIZE and state.mean[level] < _MOST_MISMATCH * size)
