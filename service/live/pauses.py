@@ -35,7 +35,7 @@ class Pauses:
         self._selection: _Selection | None = None
 
     def follow(self, windows: Windows | None) -> None:
-        self._selection = windows and _Selection(self._registry, windows)
+        self._selection = _Selection(self._registry, windows) if windows else None
 
     def mark(self, handles: Index, offsets: Index, rows: Rows) -> None:
         """New points. Stream `handles[i]` has the rows from `offsets[i]` to `offsets[i + 1]`."""
