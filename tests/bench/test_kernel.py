@@ -1,6 +1,7 @@
 """The kernel benchmark reports each case that it is asked for."""
 
 import json
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -22,7 +23,8 @@ def bench(tmp_path):
     return lambda *flags: CliRunner().invoke(app, ["bench", "kernel", str(tmp_path), *flags])
 
 
-def test_without_a_gpu_it_measures_the_cpu(bench):
+def test_without_a_gpu_it_measures_the_cpu(bench, monkeypatch):
+    monkeypatch.setitem(sys.modules, "stumpy", None)  # It compiles for half a minute in every run.
     rows = json.loads(bench("--device", "cpu", "--json").stdout)["rows"]
     assert {row["case"] for row in rows} == {"core", "cores", "recall-core"}
     assert all(row["steps_per_second"] > 0 for row in rows)
