@@ -109,7 +109,8 @@ class Card:
 
     def recall(self, states: Buffer, bounds: Buffer, turn: int, *by_step: Buffer) -> None:
         """One turn of `steps.py`. The last three hold values, whether joined, and what is found."""
-        streams, place = states.shape[0], (states.dtype.fields or {})["recall"][1]
+        assert states.dtype.fields
+        streams, place = states.shape[0], states.dtype.fields["recall"][1]
         first = bounds.address + turn * streams * bounds.dtype.itemsize
         own = (states.address + place, states.dtype.itemsize, streams, first)
         search_on_device(*own, *(each.address for each in by_step))
