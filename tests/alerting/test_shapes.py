@@ -3,9 +3,13 @@
 import numpy as np
 import pytest
 
+from colonnade.service.alerting.incidents import format_time
 from colonnade.service.query.resemblance import last_alike
 from colonnade.service.store.rows import Rows
 from colonnade.service.types.points import Fields, Status
+from support.fleet import incidents, post, times_until
+from support.recall_streams import beats
+from support.server import eventually, serving
 
 
 class Stored:
@@ -34,3 +38,16 @@ def test_only_scored_points_count_and_a_short_history_has_none():
     assert (stored.last_alike(999), stored.last_alike(200)) == (849, None)
     stored.rows.records["status"][700:850] = Status.OUT_OF_ORDER
     assert stored.last_alike(999) == 699
+
+
+def test_an_odd_beat_is_told_with_the_beat_most_like_it(tmp_path):
+    values, times = beats(4500), times_until(4500, step=1)
+    values[4050:4125] = np.roll(values[4050:4125], 12)
+    with serving(tmp_path) as http:
+        post(http, "pulse", times, values)
+        incident = eventually(lambda: incidents(http))[0]
+    moments = [format_time(int(time) * 10**6) for time in times]
+    start, alike = moments.index(incident["started"]), moments.index(incident["last_alike"])
+    assert incident["reason"] == "shape" and 4050 <= start < 4150
+    assert (start - alike + 2) % 75 <= 4
+    assert f"it last looked most like this at {incident['last_alike']}" in incident["summary"]
