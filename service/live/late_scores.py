@@ -234,27 +234,29 @@ def _judge_number(
     for with_late in (False, True):  # A stretch of late points must not talk a steady level round.
         count = split = 0
         below = above = np.nan
-        nearest, last = np.inf, -1
+        nearest, last, last_taught = np.inf, -1, np.nan
         for place, other in enumerate(around):
             point, known, step = rows[other], raw[place], 1.0
             if math.isnan(known):
                 continue
             time, is_leading = _seconds(point, rows[row]), cells.leading[other] == field
+            is_late, stride = point["status"] == Status.OUT_OF_ORDER.value, 1.0
+            if way and not is_late:  # Its band is for the time since the detector's last point.
+                stride, last_taught = time - last_taught, time
             if way:
                 is_paired = last >= 0 and (around[last] < row) == (other < row)
                 step = _seconds(point, rows[around[last]]) if is_paired else np.nan
                 known, last = (known - raw[last]) / step, place
             if _is_troubled(point, threshold):
                 known = point["expected"] if is_leading and not way else np.nan
-            is_late = point["status"] == Status.OUT_OF_ORDER.value
             if not math.isfinite(known) or known * way < 0.0 or (is_late and not with_late):
                 continue
             times[count], values[count] = time, known
             count, split = count + 1, split + (other < row)
-            width = point["upper"] - point["lower"]
+            width = (point["upper"] - point["lower"]) / stride
             if is_leading and not is_late and abs(time) < nearest and width >= 0.0:
-                nearest, above = abs(time), (point["upper"] - point["expected"]) / step
-                below = width / step - above
+                nearest, above = abs(time), (point["upper"] - point["expected"]) / stride
+                below = width - above
         if count < _LEAST_NEIGHBOURS:
             expected = error = usual = np.nan
             continue
