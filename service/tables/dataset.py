@@ -16,6 +16,7 @@ from colonnade.service.tables.state import State
 from colonnade.service.tables.task import BLOCK_BYTES, Job, piece_rows, read_block, score_lane
 
 _PIECE = "__colonnade_piece"
+_FETCH_SECONDS = 10
 
 
 def score_dataset(
@@ -60,7 +61,7 @@ def score_dataset(
     if saved:
         saved.begin(roles, survey.digest)
     lanes = Lanes.plan(survey, rows, most_rows, tasks, job.most_streams(kind))
-    blocks = _shuffle(dataset, roles, lanes, block_bytes)
+    blocks = _shuffle(dataset, roles, lanes)
 
     def score(batch: pa.Table) -> Iterator[pa.Table]:
         with at_most_cores(cores):
@@ -104,7 +105,7 @@ def _survey(dataset: Any, roles: Roles, rows: int, most_rows: int) -> Survey:
     return Survey.joined([part for part in parts if part])
 
 
-def _shuffle(dataset: Any, roles: Roles, lanes: Lanes, block_bytes: int) -> dict[int, list[Any]]:
+def _shuffle(dataset: Any, roles: Roles, lanes: Lanes) -> dict[int, list[Any]]:
     """The blocks that hold each piece's rows."""
     ray = import_ray()
 
@@ -116,7 +117,9 @@ def _shuffle(dataset: Any, roles: Roles, lanes: Lanes, block_bytes: int) -> dict
         return list(block[_PIECE].unique().to_pylist()) if len(block) else []
 
     marked = dataset.map_batches(mark, batch_size=None, batch_format="pyarrow")
-    marked.context.shuffle_input_batch_bytes = block_bytes  # By default it gathers a gigabyte.
+    # The default shuffle's tasks hold their cores while they wait for parts, so after the loss of
+    # a node they can leave no core on which to rebuild those parts.
+    marked.context.shuffle_strategy = ray.data.context.ShuffleStrategy.SORT_SHUFFLE_PULL_BASED
     boundaries = list(range(1, max(lanes.first_pieces[-1], 2)))
     blocks = marked.sort(_PIECE, boundaries=boundaries).materialize().to_arrow_refs()
     found: dict[int, list[Any]] = {}
@@ -129,7 +132,20 @@ def _shuffle(dataset: Any, roles: Roles, lanes: Lanes, block_bytes: int) -> dict
 
 def _fetch(blocks: list[Any], piece: int) -> pa.Table:
     parts = []
-    for block in import_ray().get(blocks):
+    for block in _await(blocks):
         first, stop = np.searchsorted(block[_PIECE], [piece, piece + 1])
         parts.append(block[first:stop].drop_columns(_PIECE))
     return pa.concat_tables(parts, promote_options="permissive")
+
+
+def _await(blocks: list[Any]) -> Any:
+    """Blocks that were lost with a node are rebuilt by tasks, which may need this task's core.
+
+    Ray lends the core out while we wait for another task, but not while we wait for a block.
+    """
+    ray = import_ray()
+    while True:
+        try:
+            return ray.get(blocks, timeout=_FETCH_SECONDS)
+        except ray.exceptions.GetTimeoutError:
+            ray.get(ray.remote(num_cpus=0)(lambda *rebuilt: None).remote(*blocks))
