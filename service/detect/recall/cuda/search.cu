@@ -101,8 +101,8 @@ INLINE void searchLevel(Level<kLevel> level, Space& space, const double* values,
 // Stream i has the points from bounds[i] up to bounds[streams + i].
 // Its RECALL record is `stride` bytes after that of the stream before it.
 extern "C" __global__ void __launch_bounds__(32 * kWarps, kBlocksTogether)
-    search(u8* memories, u64 stride, u64 streams, const long long* bounds,
-           const double* values, const bool* isJoined, u8* found) {
+    search(u8* memories, u64 stride, u64 streams, const long long* bounds, const double* values,
+           const bool* isJoined, u8* found) {
   __shared__ Space spaces[kWarps];
   const u64 stream = u64(blockIdx.x) * kWarps + warpInBlock();
   if (stream >= streams) return;
