@@ -41,7 +41,7 @@ def long_table(rows: int, streams: int) -> pa.Table:
     """Sensors with names of text, each with its own level, daily cycle and noise."""
     rng = np.random.default_rng(0)
     cells = rng.permutation(int(rows / _KEPT))[:rows]
-    level, swing, phase = rng.uniform([[10], [0], [0]], [[1000], [0.3], [7]], (3, streams))
+    level, swing, phase = rng.uniform([[10.0], [0.0], [0.0]], [[1e3], [0.3], [7.0]], (3, streams))
     names = pa.array([f"sensor-{stream:06}" for stream in range(streams)])
 
     def make(first: int) -> pa.RecordBatch:

@@ -159,9 +159,10 @@ def _summarize(ray: Any, scored: Any) -> None:
         statuses = {
             row["values"]: row["counts"] for row in block["status"].value_counts().to_pylist()
         }
-        return Counter(statuses, alerts=int(block["is_anomaly"].to_numpy().sum()))
+        return Counter(statuses | {"alerts": int(block["is_anomaly"].to_numpy().sum())})
 
-    counts = sum(ray.get(list(map(ray.remote(count).remote, scored.to_arrow_refs()))), Counter())
+    parts = ray.get(list(map(ray.remote(count).remote, scored.to_arrow_refs())))
+    counts: Counter[str] = sum(parts, Counter())
     gaps = f" ({counts['missing']:,} missing)" if counts["missing"] else ""
     note(f"{counted(counts['alerts'], 'alert')} in {counted(scored.count(), 'row')}{gaps}")
     if old := counts["duplicate"] + counts["out_of_order"]:

@@ -84,7 +84,8 @@ def _holds_times(name: Any, column: Any) -> bool:
 
 def _are_same_times(column: Any, timestamps: Any) -> bool:
     try:
-        return np.array_equal(*(read_timestamps(t, len(column)) for t in (column, timestamps)))
+        own, given = (read_timestamps(times, len(column)) for times in (column, timestamps))
+        return np.array_equal(own, given)
     except ValueError:
         return False
 

@@ -39,7 +39,8 @@ def column_orders(times: NDArray[np.int64]) -> NDArray[np.intp] | None:
         return None
     orders = np.repeat(np.arange(len(times))[:, None], times.shape[1], axis=1)
     for column in np.flatnonzero(is_late):
-        orders[:, column] = time_order(times[:, column])
+        if (order := time_order(times[:, column])) is not None:
+            orders[:, column] = order
     return orders
 
 

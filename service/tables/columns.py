@@ -42,7 +42,9 @@ class Roles:
         values = as_names((chosen or PLAIN_FIELD) if value is None else value)
         if not values:
             raise ValueError("value must name at least one column")
-        if settings.fields and (unwatched := set(values) - {*chosen, *settings.categories}):
+        if settings.fields and (
+            unwatched := set(values) - {*settings.fields, *settings.categories}
+        ):
             raise ValueError(f"the `fields` setting leaves out the column {min(unwatched)!r}")
         is_listed = value is not None and not isinstance(value, str)
         values += tuple(name for name in settings.categories if name not in values)

@@ -71,6 +71,8 @@ def score_dataset(
 
     count = len(lanes.cuts)
     each_lane = ray.data.from_arrow([pa.table({"id": [lane]}) for lane in range(count)])
+    # A task gathers so much of its results before it hands them over.
+    each_lane.context.target_max_block_size = block_bytes
     scored = each_lane.map_batches(
         score, batch_size=None, batch_format="pyarrow", num_cpus=1, num_gpus=int(kind == "cuda")
     ).materialize()

@@ -77,8 +77,8 @@ def _of_detectors(result: Result | SetResult) -> _Scored:
         is_timed = part.timestamps != NO_TIME
         rows = np.flatnonzero(is_timed | ~is_timed.any())
         rows = rows[np.argsort(part.timestamps[rows], kind="stable")]
-        arrays = (part.timestamps, part.anomaly_score, part.is_anomaly, part.alert_flags)
-        own = ScoredStream(name, *(array[rows] for array in (*arrays, part.status == "ok")))
+        arrays: list[Any] = [part.timestamps, part.anomaly_score, part.is_anomaly, part.alert_flags]
+        own = ScoredStream(name, *(array[rows] for array in [*arrays, part.status == "ok"]))
         streams.append((own, (rows, column) if is_set else rows))
     return _Scored(streams, result.anomaly_score.shape, part.settings, index=part.index)
 
@@ -99,7 +99,7 @@ def _of_table(table: Any, roles: Roles, settings: Settings) -> _Scored:
     for start, count in zip(groups.starts, groups.counts, strict=True):
         if len(rows := groups.order[start : start + count]):
             name = _name([key.item(int(rows[0])) for key in keys])
-            arrays = (found.times, score, is_anomaly, flags, is_judged)
+            arrays: list[Any] = [found.times, score, is_anomaly, flags, is_judged]
             streams.append((ScoredStream(name, *(array[rows] for array in arrays)), rows))
     columns = dict(frames.named_columns(frame.to_native()) or ())
     index = frames.pandas_index(table)

@@ -30,7 +30,7 @@ class Results:
         self.roles, self._records = roles, np.empty((rows, len(_NUMBERS) + 1))
         none = np.zeros(1, np.int64)
         self._missing = Scores.missing(
-            Points(np.zeros(1, np.int32), np.arange(2), none, none * 0.0)
+            Points(np.zeros(1, np.int32), np.arange(2), none, np.zeros(1))
         )
         blank = np.zeros((1, self._records.shape[1]))
         _put(*_arrays(self._missing), none, blank)
