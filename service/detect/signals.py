@@ -31,15 +31,15 @@ STRICTNESS = np.dtype(
 MISS, OUTLIER, PLATEAU, SURGE, UNSEASONAL, CREEP, OUTAGE, STUCK, PARTNER = range(9)
 BARS = np.array(
     [
-        (5.5, 0.12, 3.3, 6.0, 250.0, 0.029, 1.0),  # MISS, in usual errors.
-        (4.7, 0.14, 5.4, 0.01, 310.0, 0.52, 3.0),  # OUTLIER and the next four, in deviations.
+        (4.9, 0.12, 3.3, 8.0, 190.0, 0.031, 1.3),  # MISS, in usual errors.
+        (4.7, 0.14, 4.0, 0.01, 310.0, 0.52, 3.0),  # OUTLIER and the next four, in deviations.
         (6.0, 0.057, 4.0, 0.01, 34.0, 0.041, 14.0),
         (7.1, 0.22, 7.4, 0.01, 38.0, 0.033, 3.0),
         (20.0, 0.4, 3.1, 0.01, 140.0, 0.087, 14.0),
-        (4.1, 0.56, 2.7, 0.01, 96.0, 0.26, 14.0),
+        (4.5, 0.41, 2.7, 0.01, 96.0, 0.85, 14.0),
         (2.5, 0.1, 3.0, 0.0, 200.0, 0.5, 14.0),  # OUTAGE, in points.
-        (60.0, 2.0, 3.0, 0.0, 150.0, 0.05, 14.0),  # STUCK, in moves or events that did not come.
-        (7.0, 1.5, 2.0, 0.0, 300.0, 0.05, 14.0),  # PARTNER, in deviations.
+        (60.0, 1.3, 3.0, 0.0, 150.0, 0.05, 14.0),  # STUCK, in moves or events that did not come.
+        (5.7, 1.5, 2.0, 0.0, 300.0, 0.05, 14.0),  # PARTNER, in deviations.
     ],
     STRICTNESS,
 )

@@ -64,7 +64,10 @@ def appraise_order(
     """What recall and the model say. `value` is NaN unless the model sees that number alone."""
     if not options.removed & signals.NOVELTY_BIT:
         reading.novelty = novelty.measure(field.novelty, raw)
+    was_loop = field.order.regularity.is_loop
     reading.raw, broken = raw, order.measure(field.order, value, raw)
+    if field.order.regularity.is_loop != was_loop:
+        rest(field, AFTER_EVENT, 0.0)  # The encoder changes its bits.
     if reading.is_excused or field.numbers.excursion.is_trouble:
         rest(field, AFTER_EVENT, AFTER_EVENT)
     elif not sample.is_joined:

@@ -131,8 +131,7 @@ class Settings(BaseModel):
     )
     known_range: tuple[FiniteFloat, FiniteFloat] | None = Field(
         default=None,
-        description="The lowest and highest healthy value. It fixes the encoder's scale, and a "
-        "value outside it is an anomaly.",
+        description="The lowest and highest healthy value. One outside it is an anomaly.",
     )
     fields: FieldNames | None = Field(
         default=None,

@@ -13,7 +13,7 @@ from colonnade.service.detect.records import Record, Single, State
 
 PEAKS = 8  # The highest are kept, and the last of them is routine.
 USUAL_PEAK = 0.5  # In floors. A peak has an excess from here,
-HEAVY_PEAK = 0.72  # and is more than Gaussian noise gives from here.
+HEAVY_PEAK = 0.7  # and is more than Gaussian noise gives from here.
 SAME_PEAK = 0.6  # A statistic over this share of a peak is still part of it.
 PEAK_GAP = 6.0  # Points below that share end it,
 LONGEST_PEAK = 150.0  # as do so many points in all.
@@ -22,7 +22,7 @@ PEAK_GAP_HOURS = 0.15  # For a slow signal, neither is shorter than these times,
 LONGEST_PEAK_HOURS = 72.0
 YOUNG_GAP = 0.01  # unless they are more than these shares of a young field's life.
 YOUNG_LONGEST = 0.3
-LEAST_HEIGHT = 0.5  # In floors, however slow the stream.
+LEAST_HEIGHT = 0.77  # In floors, however slow the stream.
 MOST_PEAK = 4.2  # In bars. A larger peak counts as this.
 YOUNG_HIGHEST = 5.5  # With few peaks none is routine yet, so the highest gets this multiple more,
 YOUNG_POINTS = 130.0  # of which half is left at this age.

@@ -23,15 +23,15 @@ from colonnade.service.detect.records import State, Vector
 LONE, TOGETHER, MODELS = range(3)
 JOINT_BARS = np.array(
     [
-        (1.2, 0.1, 1.1, 0.0, 1.0, 0.05, 3.0),
-        (0.45, 0.02, 0.3, 0.0, 130.0, 0.05, 3.0),
-        (0.1, 0.05, 1.4, 0.0, 130.0, 0.05, 3.0),
+        (1.2, 0.1, 1.3, 0.0, 1.0, 0.05, 3.0),
+        (0.37, 0.02, 0.35, 0.0, 130.0, 0.05, 3.0),
+        (0.052, 0.05, 1.9, 0.0, 130.0, 0.05, 3.0),
     ],
     signals.STRICTNESS,
 )
 MODELS_SPAN = 6.0  # In points.
 STRONG = 0.5  # A field with this share of the top one's part is in the trouble too.
-HOLD = 0.7  # Joint trouble lasts while its surprise is over this.
+HOLD = 0.66  # Joint trouble lasts while its surprise is over this.
 LEVEL_MEMORY = 16.0  # In points. In joint trouble, news is measured from this average.
 
 

@@ -15,7 +15,7 @@ SPIKE_POINTS = 3.0  # Sudden trouble that lasts longer is a shift.
 CREEP_HOURS = 0.5  # Trouble is a trend if it has come on over this long,
 CREEP_POINTS = 12.0  # and this many points,
 CREEP_ERRORS = 3.0  # and this far, or if it has since grown
-CREEP_GROWTHS = 8.0  # this many times.
+CREEP_GROWTHS = 5.0  # this many times.
 
 
 @inline

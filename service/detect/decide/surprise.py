@@ -69,7 +69,7 @@ def weigh(
         verdict.side = side_of(reading.sizes[lead])
     if is_away(numbers, reading):
         depth = _of_depth(numbers, now, reading.ahead, sample.value, young)
-        depth = min(depth, _most_believed(numbers, sample.value, reading))
+        depth = min(depth, _most_believed(numbers, now, sample.value, reading))
         verdict.surprise, verdict.lasting = min(fresh, most), max(max(most, depth), 1.0)
         away = nearer_zero(trip.depth, sample.value - trip.baseline) or trip.depth
         verdict.side = verdict.side if lead == signals.KNOWN_RANGE else side_of(away)
@@ -118,24 +118,22 @@ def _believed(field: Field, now: Moment, value: float, reading: Reading) -> floa
     """The largest surprise counts for more if recall and the model find the point odd too."""
     surprise, is_level = reading.verdict.surprise, signals.OF_LEVEL >> reading.verdict.signal & 1
     if is_level:
-        surprise = min(surprise, _most_believed(field.numbers, value, reading))
+        surprise = min(surprise, _most_believed(field.numbers, now, value, reading))
     odd = SHAPE_SUPPORT * reading.shape + NOVELTY_SUPPORT * reading.novelty
     surprise *= 1.0 + MOST_SUPPORT * (odd / (1.0 + abs(odd)) - USUAL_SUPPORT)
     # Recall leaves the level out, so it cannot speak against a leak, or against the calendar.
-    is_leak = reading.verdict.signal == signals.CREEP and now.timed
-    if (
-        is_level
-        and not is_leak
-        and reading.ahead.source != rhythm.CALENDAR
-        and surprise > NOTABLE
-        and is_waveform(field.shape)
-    ):
+    signal, record = reading.verdict.signal, field.numbers.normal.levels.record
+    if signal == signals.CREEP and now.timed:
+        is_unseen = record * reading.sizes[signal] > 0.0
+    else:
+        is_unseen = reading.ahead.source == rhythm.CALENDAR
+    if is_level and not is_unseen and surprise > NOTABLE and is_waveform(field.shape):
         surprise *= clamp(reading.shape / WAVEFORM_DEVIATIONS, WAVEFORM_LEAST, 1.0)
     return surprise
 
 
 @inline
-def _most_believed(numbers: Numbers, value: float, reading: Reading) -> float:
+def _most_believed(numbers: Numbers, now: Moment, value: float, reading: Reading) -> float:
     """The limits that the kind of a field, and of its move, put on a surprise at its level."""
     normal, ahead, trip = numbers.normal, reading.ahead, numbers.excursion
     level = trip.baseline if trip.is_trouble else min(ahead.predicted, normal.levels.mean)
@@ -147,9 +145,11 @@ def _most_believed(numbers: Numbers, value: float, reading: Reading) -> float:
     # Zero gives no sense of scale.
     is_scaleless = normal.noise.moves <= noise.KNOWN_MOVES and abs(level) < ahead.error
     was_sudden = trip.is_sudden if trip.is_trouble else is_sudden(value, reading)
-    # Until the week is known, a slow move among usual values may be a day off.
+    # A slow move may be the first morning, or among usual values the first day off.
     is_seen = not outside(value, normal.levels.values.low, normal.levels.values.high)
-    may_be_routine = is_seen and not was_sudden and numbers.rhythm.calendar.is_new_day
+    is_first_day = now.timed and math.isnan(ahead.by_calendar) and numbers.age < now.day
+    is_new_day = is_first_day or (is_seen and numbers.rhythm.calendar.is_new_day)
+    may_be_routine = is_new_day and not was_sudden
     return short_of_paging(CERTAIN) if is_scaleless or may_be_routine else math.inf
 
 

@@ -196,7 +196,7 @@ def steps_around(calendar: Calendar) -> tuple[float, float]:
 
 @inline
 def usual_in(calendar: Calendar, target: int) -> float:
-    """For the open bin or any later one. EMPTY if its time of day has not been seen."""
+    """For the last bin or any later one. EMPTY if its time of day has not been seen."""
     daily, added, scaled = _candidates(calendar, target)
     if daily == EMPTY:
         return EMPTY

@@ -17,7 +17,7 @@ KNOWN_MOVES = 6.0  # Before so many, a miss of any size teaches in full.
 MOST_MISS = 12.0  # In usual errors. A larger miss teaches as this.
 CALM_SHARE = 0.9  # A calm spell lowers it only to this share of its long mean,
 MOST_CALM = 2.0  # or to this multiple of the recent one.
-RECENT_MEMORY = 40.0  # A rough spell of about so many moves
+RECENT_MEMORY = 30.0  # A rough spell of about so many moves
 RECENT_SHARE = 0.8  # raises it at once to this share of theirs.
 LEAST_GAIN = 0.85  # The error at any level is within these multiples of its mean,
 MOST_GAIN = 1.8
@@ -27,6 +27,8 @@ GAIN_PRIOR = 100.0  # After this many moves, half of the error's slope by level 
 HOURS = 24
 HOUR_MEMORY = 24.0  # An hour's gain is over this many moves,
 HOUR_DAYS = 3.0  # and this many days.
+WILD_HOUR = 6.0  # An hour is wild if it is so many times as noisy as the calmest,
+MOST_WILD = 2.0  # and at most this many times wilder.
 ROUNDING = 1e-12  # Differences below this share of a value are float64's own.
 STILL_SHARE = 0.005  # A field that has never moved is given this share of its value as its error.
 FINE = 8.0  # Whole numbers from this size are taken for a rounded measurement,
@@ -68,6 +70,15 @@ def hour_gain(noise: Noise, local: float) -> float:
     earlier = int(whole(local * (1.0 / HOUR) - 0.5))
     gain = 1.0 + max(noise.hours[earlier % HOURS], noise.hours[(earlier + 1) % HOURS])
     return clamp(gain, LEAST_HOUR_GAIN, MOST_HOUR_GAIN)
+
+
+@inline
+def wildness(noise: Noise, local: float) -> float:
+    """1 unless this hour is far noisier than the calmest."""
+    calmest = 0.0
+    for hour in range(HOURS):
+        calmest = min(calmest, noise.hours[hour])
+    return clamp(hour_gain(noise, local) / (WILD_HOUR * (1.0 + calmest) + TINY), 1.0, MOST_WILD)
 
 
 @inline

@@ -20,6 +20,7 @@ LEAST_VALUES = 6  # In a line.
 STRAIGHT = 0.85  # The share of the variance that it must explain. One step explains 0.75.
 SAME_PACE = 0.3  # Its halves agree within this share, as does a longer line with a shorter one.
 LONGER = 0.05  # A longer line must agree within this share too, or within the shorter's error.
+STRAY = 2.0  # In deviations from the line.
 DAYS = (0.9, 2.0, 4.0, 7.0)  # The lengths that are tried.
 FEW_DAYS = 8.0  # With fewer, a straight past gives a surer slope than the daily steps do.
 NEW_RATE = 0.15  # A counter whose last day is this far from its week has changed its rate.
@@ -81,6 +82,7 @@ def _line(ages: Floats, values: Floats, day: Floats) -> Line:
     for days in DAYS:
         count = max(int(np.sum(ages <= days * DAY)), LEAST_VALUES)
         times, own = -ages[:count], values[:count] - values[0]
+        own = _trimmed(times, own)
         (slope, level), half = _fit(times, own), count // 2
         error = float(np.std(own - slope * times))
         halves = _fit(times[:half], own[:half])[0], _fit(times[half:], own[half:])[0]
@@ -94,6 +96,13 @@ def _line(ages: Floats, values: Floats, day: Floats) -> Line:
         elif best.slope:
             break
     return best
+
+
+def _trimmed(times: Floats, values: Floats) -> Floats:
+    """A half hour that had some trouble holds what was expected, so strays go to the line."""
+    slope, level = _fit(times, values)
+    line = level + slope * times
+    return np.where(abs(values - line) > STRAY * np.std(values - line), line, values)
 
 
 def _fit(times: Floats, values: Floats) -> tuple[float, float]:

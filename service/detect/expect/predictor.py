@@ -6,8 +6,8 @@ from colonnade.kernels.jit import inline
 from colonnade.service.detect.arithmetic import blend_weight, ewma, warm_ewma
 from colonnade.service.detect.records import State
 
-MEAN_MEMORY = 48.0  # In points, as are the next three.
-LEVEL_MEMORY = 5.0
+MEAN_MEMORY = 64.0  # In points, as are the next three.
+LEVEL_MEMORY = 6.8
 OFFSET_MEMORY = 6.0
 ERROR_MEMORY = 100.0
 LEVEL_GAIN = 0.7  # Holt's method: how much of a miss goes into the level,

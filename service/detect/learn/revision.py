@@ -145,7 +145,12 @@ def go_back(numbers: Numbers, now: Moment, value: float) -> None:
     trend.skip(days.trend, passed)
     assign(numbers.predictor, former.predictor)
     days.daily_error, days.added_error = former.errors[0], former.errors[1]
-    days.scaled_error, numbers.rhythm.calendar_error = former.errors[2], former.errors[3]
+    # The periods' errors go with the calendar's, or they would seem to have overtaken it.
+    own = numbers.rhythm
+    ratio = clamp(former.errors[3] / (own.calendar_error + TINY), 1.0, MOST_RATIO)
+    own.short_error, own.long_error = ratio * own.short_error, ratio * own.long_error
+    days.scaled_error, own.calendar_error = former.errors[2], former.errors[3]
+    rhythm.lose_phase(own)
     first = calendar.bin_of(former.since)
     for past in range(int(days.bin) - BINS + 1, int(days.bin)):
         usual, weeks = former.week[past % WEEK_BINS], math.floor((past - first) / WEEK_BINS)
@@ -188,7 +193,8 @@ def accept(numbers: Numbers, now: Moment, value: float, seconds: float, is_growi
 @inline
 def _resume(numbers: Numbers, now: Moment, level: float) -> None:
     days = numbers.rhythm.calendar
-    days.before = days.at = EMPTY
+    days.at = EMPTY
+    days.before = calendar.usual_in(days, int(days.bin) - 1)
     calendar.look_up(days, now)
     days.count = days.troubled_count = days.total = days.actual_total = days.lateness = 0.0
     usual = calendar.usual_now(days, now) if now.timed else math.nan

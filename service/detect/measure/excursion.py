@@ -23,6 +23,7 @@ NEAR_WANDER = 3.0  # and so many times as far as the field's level wanders.
 LEAP = 1.8  # Or it has come this many times as far as it has left to go.
 SETTLED_WANDER = 2.0  # A depth of so few is no longer remarkable,
 LEAST_DEPTH = 0.35  # nor is one of so few usual errors.
+AT_REST = 0.02  # Within so few of its baseline, a field that rests at one value is back at it.
 FIRST_EVIDENCE = 4.0  # What a return needs after one point; one more for each further point,
 MOST_EVIDENCE = 16.0  # up to this.
 HEALING_POINTS = 3.0  # After a return, the rest of the way to the baseline is no jump.
@@ -96,8 +97,9 @@ def comes_back(
     trip.evidence = max(trip.evidence + odds, 0.0) if is_near else 0.0
     needed = min(FIRST_EVIDENCE + trip.points - 1.0 if trip.is_sudden else math.inf, MOST_EVIDENCE)
     memory = min(trip.points + 1.0, DEPTH_MEMORY)
-    has_crossed = is_near and side * ewma(trip.depth, away, memory) <= 0.0
-    if side * (ahead.predicted - value) > JUMP * ahead.error:
+    has_crossed = is_near and side * ewma(trip.depth, away, memory) <= AT_REST * error
+    is_at_rest = trip.points <= RAMP_POINTS and abs(value - trip.baseline) < AT_REST * error
+    if is_at_rest or side * (ahead.predicted - value) > JUMP * ahead.error:
         needed = 0.0
     if has_crossed or trip.evidence > needed:
         return True

@@ -21,6 +21,7 @@ OFF_COURSE = 3.0  # In wanders. The field was off its course if it had drifted t
 TOWARDS = 0.05  # In trouble, a jump of this share of the way back is no new trouble.
 UNREST_MEMORY = 40.0  # In points.
 STEP_BANDS = 1.5  # The calendar has a step where it moves by this many half-widths of the band.
+LARGE_STEP = 1.1  # A jump is that step if this multiple of it is as large.
 STEP_SHARE = 0.2  # A sharp one is also this share of the range.
 MORNING_HOURS = 0.3  # On the first day, a move that has taken this long may be the daily cycle,
 MORNING_POINTS = 6.0  # if it has also taken this many points.
@@ -93,7 +94,8 @@ def unexplained_miss(numbers: Numbers, now: Moment, value: float, reading: Readi
     ):
         return 0.0
     if may_be_first_morning(numbers, now, ahead):
-        return nearer_zero(miss, (value - own.trended - own.slope) / ahead.error)
+        off_slope = value - own.trended - own.slope
+        return nearer_zero(miss, off_slope / (ahead.error + abs(own.slope)))
     return miss
 
 
@@ -142,4 +144,6 @@ def _is_usual_step(numbers: Numbers, value: float, ahead: Expectation) -> bool:
     if is_short and ahead.low < low and ahead.low - slack < value < ahead.high + slack:
         return True  # A weekend that is not yet known moves less than a weekday.
     is_same_way = (days.after - days.before) * (value - predicted) > 0.0
-    return is_inside and high - low > STEP_BANDS * slack and is_same_way
+    # On a steep but smooth stretch, a miss just outside the band is noise.
+    is_large = min(high - low, LARGE_STEP * abs(value - predicted)) > STEP_BANDS * slack
+    return is_inside and is_large and is_same_way

@@ -31,6 +31,8 @@ CONSTANT_POINTS = 300.0  # A field has to hold still for this long before its fi
 UNDER_RANGE = 0.5  # A slow collapse must also be under this share of the bottom of the range.
 LEVEL_HOURS = 0.25  # An outage is measured from the level of about this long before,
 LEVEL_POINTS = 12.0  # or this many points if they are sooner.
+HIGH = 5.0  # In deviations. A lower plateau is no trouble, so its hour is not looked up.
+PERIOD_CREEP = 1.15  # A period swells the deviation of CREEP, which counts this much more.
 POSSIBLE_RANGES = 0.25  # A value could be healthy within this share of the range outside it,
 POSSIBLE_SHARE = 0.5  # or within this share of the baseline.
 
@@ -78,7 +80,15 @@ def _measure_levels(
     levels.measure(
         averages, normal.levels, numbers.checkpoint.levels, now, departures, errors, sizes
     )
+    if ahead.source >= rhythm.SHORT and now.timed:
+        sizes[signals.CREEP] *= PERIOD_CREEP
     ranges.measure(numbers, now, value, reading)
+    if abs(sizes[signals.PLATEAU]) > HIGH or sizes[signals.RANGE] or sizes[signals.QUICK_RANGE]:
+        # These know no hours, and a wild one sets records by chance.
+        tamed = 1.0 / noise.wildness(normal.noise, now.local)
+        sizes[signals.PLATEAU] *= tamed
+        sizes[signals.RANGE] *= tamed
+        sizes[signals.QUICK_RANGE] *= tamed
     is_morning = jumps.may_be_first_morning(numbers, now, ahead)
     is_routine = jumps.is_routine(ahead, value, normal.levels.mean)
     if is_morning or is_routine:

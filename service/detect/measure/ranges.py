@@ -13,7 +13,7 @@ from colonnade.service.detect.reading import Reading
 VALUE_MARGIN = 0.018  # In ranges,
 QUICK_MARGIN = 0.081
 VALUE_NOISE = 3.7  # in usual errors,
-QUICK_NOISE = 0.32
+QUICK_NOISE = 0.58
 TREND_DAYS = 6.2  # and in days of growth.
 RANGE_SETTLING = 170.0  # A range of this age in points gets its own width again as a margin,
 FIRST_DAY_MARGIN = 0.28  # one that has not seen a whole day gets this share,

@@ -15,11 +15,11 @@ from colonnade.service.detect.records import State, Vector
 # of their models' surprise; and the mean of that, of recall's scores, and of having a rare miss.
 MISSES, PARTINGS, MODELS, RAW, SHAPES, RARE, KINDS = range(7)
 # The signal is the sum of each one's excess over its own mean, by these weights.
-MISSES_WEIGHT = 0.04
-PARTINGS_WEIGHT = 0.045
-MODELS_WEIGHT = 0.76
-RAW_WEIGHT = 0.55
-SHAPES_WEIGHT = 0.026
+MISSES_WEIGHT = 0.039
+PARTINGS_WEIGHT = 0.035
+MODELS_WEIGHT = 0.71
+RAW_WEIGHT = 0.5
+SHAPES_WEIGHT = 0.029
 RARE_WEIGHT = 2.0
 MOST_MISS = 30.0  # In usual errors.
 RARE_SHARE = 0.01  # A field's tail is the miss that this share of its points pass,
