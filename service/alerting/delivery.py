@@ -58,6 +58,7 @@ class Sender:
             base = self._url.path.rstrip("/").removesuffix("/api/v2/alerts")
             self._url = self._url.copy_with(path=f"{base}/api/v2/alerts")
         self._renew_at, self._rest_until, self._current = 0.0, 0.0, current
+        metrics.pending.labels(name)  # So that a scrape just after a reload still has the series.
 
     async def run(self) -> None:
         pause = POLL_SECONDS
