@@ -226,7 +226,8 @@ class Streams:
             if seen and not snapshot.points_seen:
                 raise Problem(409, "no_history", "the stream has no stored points to learn from")
             if not allow_less:
-                successor.check_worth(snapshot, seen, progress["last_status"] == Status.OK)
+                was_warm = seen > 0 and progress["last_status"] == Status.OK
+                successor.check_worth(snapshot, seen, was_warm)
             await self._import(handles, snapshot, NO_TIME, receipt)
 
         async def teach(spare: Handles) -> None:
