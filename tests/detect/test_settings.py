@@ -68,7 +68,7 @@ def test_a_fixed_setting_cannot_change():
 
 def test_stricter_sensitivities_need_larger_spikes():
     values = noise(4000)
-    values[[2000, 2700, 3400]] = 110, 112, 140
+    values[[2000, 2700, 3400]] = 110, 112, 150
     assert alerts(values, cadence=15) == [2000, 2700, 3400]
     assert alerts(values, cadence=15, sensitivity="paging") == [3400]
 

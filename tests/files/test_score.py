@@ -200,6 +200,7 @@ def test_every_public_data_file_is_read_whole():
     if not (folder := os.environ.get("COLONNADE_DATA")) or not Path(folder).is_dir():
         pytest.skip("set COLONNADE_DATA to the labelled data")
     paths = sorted([*Path(folder).rglob("*.csv"), *Path(folder).rglob("*.csv.gz")])
+    paths = [path for path in paths if path.parent != Path(folder)]  # Published figures lie there.
     assert paths
     for path in paths:
         with Source(path, ReadOptions()) as source, source.text() as text:

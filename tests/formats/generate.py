@@ -97,13 +97,14 @@ def fill(http):
     http.portal.call(upkeep.compact)
     run(request("PUT", path_of("cpu"), json={"hold_off": 10}))
     run(request("POST", f"{path_of('pump')}/reset"))
-    run(*writes(COMPACTED, STOPPED - 10), *writes(STOPPED - 10, STOPPED))
+    run(*writes(COMPACTED, STOPPED - 10))
+    run(request("POST", "/v1/maintenance", json={"streams": ["orders"], "duration": "1h"}))
+    run(*writes(STOPPED - 10, STOPPED))
     (incident,) = incidents(http, stream="cpu", status="open")
     assert incident["notified"]
     run(request("POST", f"/v1/incidents/{incident['id']}/acknowledge", json={"note": "Looking."}))
     (incident, *_) = incidents(http, stream="pump")
     run(request("POST", f"/v1/incidents/{incident['id']}/feedback", json={"expected": True}))
-    run(request("POST", "/v1/maintenance", json={"streams": ["orders"], "duration": "1h"}))
 
 
 def follow(http):

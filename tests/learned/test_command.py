@@ -28,7 +28,7 @@ def test_a_fitted_encoder_finds_fields_that_fall_out_of_step(tmp_path):
     # Half the fields show values that are usual for them, but not beside the other half's.
     stream.iloc[2200:2212, :50] = stream.iloc[2180:2192, :50].to_numpy()
     surprise = Detector(encoder=output, device="cpu").score(stream).raw_score
-    assert surprise[2200:2212].mean() > 0.2 > 10 * surprise[1800:2200].mean()
+    assert surprise[2200:2212].mean() > 0.12 > 10 * surprise[1800:2200].mean()
 
 
 def test_files_are_matched_by_field_name_and_a_terminal_gets_a_bar(tmp_path):

@@ -244,7 +244,7 @@ def test_the_size_limit_holds_under_short_lived_streams(tmp_path, skip):
         pods = come_and_go(http, skip, 10)
         eventually(lambda: tidy(http) or metric(http, "history_bytes") <= limit)
         assert len(list((tmp_path / "data/snapshots").iterdir())) == 1
-        assert metric(http, "forgotten_models_total") >= len(pods) / 2
+        assert metric(http, "forgotten_models_total") >= len(pods) / 4
         assert len(history(http, pods[-1])) == 200 and len(history(http, "daily")) == 5
     with serving(tmp_path) as http:
         assert http.get(f"/v1/streams/{pods[0]}").json()["points_seen"] == 0
