@@ -21,7 +21,7 @@ STATIC = Path(__file__).with_name("static")
 MAX_CHARTS = 200  # The streams with the highest scores are kept.
 _PAGE_CELLS = 1_000_000
 _STREAM_POINTS = 30_000
-_STYLES = ("vendor/uPlot.min.css", "style.css")
+_STYLES = ("vendor/uPlot.min.css", "style.css", "charts.css")
 _SCRIPTS = ("dom", "words", "axes", "gestures", "plot", "chart", "detail", "list", "file", "report")
 
 

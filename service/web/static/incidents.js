@@ -166,6 +166,7 @@ function incidentLane(incident, index, group) {
   return {
     stream,
     field,
+    incident,
     note: note.filter(Boolean).join(" · "),
     tags: [isOneOfMany && !index && tag("likeliest cause", "accent"), resolution && tag(ENDINGS[resolution].toLowerCase(), "good")],
     marks: { began: [seconds(started), ended ? seconds(ended) : Infinity] },

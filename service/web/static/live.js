@@ -118,10 +118,7 @@ class LiveView {
       limits: [-6e10, Math.max(last, now())],
       hint: "Drag to see what else went wrong.",
       notice: notices(stream, chart),
-      actions: [
-        !stream.muted && muteButton("", id, () => [id]),
-        button("", "Retune", () => go({ tune: address().tune ? null : 1 }), { ariaExpanded: Boolean(address().tune) }),
-      ],
+      actions: streamActions(stream),
       tiles: [
         tile("Score now", scoreText(stream.last_score)),
         tile("Last alert", alertLink ?? "never"),
@@ -146,30 +143,6 @@ function alertAddress(stream, time, chart) {
   const reach = Math.max(1800, POINTS_AROUND_ALERT * ((chart.x.at(-1) - chart.x[0]) / chart.points || 0));
   const range = [time - reach, Math.max(time + 1, Math.min(time + reach, seconds(stream.last_timestamp)))];
   return link({ ...address(), ...UNZOOMED, ...rangeParts(range), alert: isoTime(time) });
-}
-
-function notices(stream, chart) {
-  const banner = (tone, text, ...actions) => el(`div.banner.head.${tone}`, el("span", text), el("div.row", actions));
-  const incidents = stream.incidents.map((incident) => banner(severityTone(incident),
-    [el("strong", `${causeText(incident)} ${durationText(incident)}`), valueText(incident) && `: ${valueText(incident)}`, ". ",
-      el("a", { key: `start ${incident.id}`, href: alertAddress(stream, seconds(incident.started), chart) }, "Show its start"), " · ",
-      el("a", { href: link({ group: incident.group ?? `incident-${incident.id}` }) }, "Open its group")],
-    acknowledgeButton(`v1/incidents/${incident.id}`, incident.acknowledged),
-    canBeExpected(incident) && expectedButton("", `the incident on ${stream.id}`, () => [incident])));
-  const setting = (changes, done) => () => act(() => change("PUT", streamPath(stream.id), changes), done);
-  const left = stream.warm_up < 0.99 ? Math.round(stream.points_seen / stream.warm_up) - stream.points_seen : 0;
-  const wait = left > 0 ? `Alerts start after ${counted(left, "more point")}.` : "Alerts start once it has learned enough.";
-  const isWarming = stream.warm_up < 1 && !stream.error;
-  return [
-    stream.error && el("p.banner.bad", stream.error),
-    ...incidents,
-    ...stream.windows.map((window) => banner("", windowText(window), unmuteButton(window))),
-    stream.settings.mute && banner("", "Muted by its settings, with no end.", button("", "Unmute", setting({ mute: false }, "Unmuted."))),
-    !stream.settings.learning && banner(isWarming ? "warm" : "",
-      isWarming ? "Learning is paused, so it cannot finish warming up, and raises no alert." : "Learning is paused.",
-      button("", "Resume learning", setting({ learning: true }, "Learning again."))),
-    isWarming && stream.settings.learning && warmUpNotice(stream.warm_up, wait),
-  ];
 }
 
 /** Only an open incident has a colour of alarm: an alert that has passed is history. */

@@ -40,10 +40,12 @@ function durationText({ started, ended }) {
 /** Its value now while it is open, and afterwards its worst. */
 function valueText(incident) {
   const isOpen = incident.status === "open";
-  const { value, expected } = (isOpen ? incident.latest : incident.peak) ?? incident;
+  const { value, expected, field } = (isOpen ? incident.latest : incident.peak) ?? incident;
   if (value == null || expected == null) return null;
   const [seen, usual] = apart(value, expected);
-  return `${isOpen ? "now" : "peak"} ${seen}, expected ${usual}`;
+  // Another field may lead by now, and its numbers must not pass for those of the one that alerted.
+  const other = field && field !== incident.field ? `${field} ` : "";
+  return `${other}${isOpen ? "now" : "peak"} ${seen}, expected ${usual}`;
 }
 
 /** With enough before it to see what is usual. The end moves in steps, so that charts can be kept. */

@@ -1,0 +1,2 @@
+// When a stream reaches a limit.
+"use strict";

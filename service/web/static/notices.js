@@ -1,0 +1,33 @@
+// What a stream's page says about its state, and what can be done about it.
+"use strict";
+
+function streamActions({ id, muted }) {
+  return [
+    !muted && muteButton("", id, () => [id]),
+    button("", "Retune", () => go({ tune: address().tune ? null : 1 }), { ariaExpanded: Boolean(address().tune) }),
+  ];
+}
+
+function notices(stream, chart) {
+  const banner = (tone, text, ...actions) => el(`div.banner.head.${tone}`, el("span", text), el("div.row", actions));
+  const incidents = stream.incidents.map((incident) => banner(severityTone(incident),
+    [el("strong", `${causeText(incident)} ${durationText(incident)}`), valueText(incident) && `: ${valueText(incident)}`, ". ",
+      el("a", { key: `start ${incident.id}`, href: alertAddress(stream, seconds(incident.started), chart, incident.field) }, "Show its start"), " · ",
+      el("a", { href: link({ group: incident.group ?? `incident-${incident.id}` }) }, "Open its group")],
+    acknowledgeButton(`v1/incidents/${incident.id}`, incident.acknowledged),
+    canBeExpected(incident) && expectedButton("", `the incident on ${stream.id}`, () => [incident])));
+  const setting = (changes, done) => () => act(() => change("PUT", streamPath(stream.id), changes), done);
+  const left = stream.warm_up < 0.99 ? Math.round(stream.points_seen / stream.warm_up) - stream.points_seen : 0;
+  const wait = left > 0 ? `Alerts start after ${counted(left, "more point")}.` : "Alerts start once it has learned enough.";
+  const isWarming = stream.warm_up < 1 && !stream.error;
+  return [
+    stream.error && el("p.banner.bad", stream.error),
+    ...incidents,
+    ...stream.windows.map((window) => banner("", windowText(window), unmuteButton(window))),
+    stream.settings.mute && banner("", "Muted by its settings, with no end.", button("", "Unmute", setting({ mute: false }, "Unmuted."))),
+    !stream.settings.learning && banner(isWarming ? "warm" : "",
+      isWarming ? "Learning is paused, so it cannot finish warming up, and raises no alert." : "Learning is paused.",
+      button("", "Resume learning", setting({ learning: true }, "Learning again."))),
+    isWarming && stream.settings.learning && warmUpNotice(stream.warm_up, wait),
+  ];
+}
