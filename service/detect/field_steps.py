@@ -15,7 +15,7 @@ from colonnade.service.detect.measure.labels import take_label
 from colonnade.service.detect.options import Options
 from colonnade.service.detect.reading import Reading, Verdict
 from colonnade.service.detect.recall.memory import FOUND
-from colonnade.service.detect.recall.search import search
+from colonnade.service.detect.recall.search import forget, search
 from colonnade.service.detect.records import Record, clear
 from colonnade.service.detect.stream import Columns, NamedField, Stream, report
 from colonnade.service.types.points import Kind
@@ -88,7 +88,7 @@ def judge(
     stream, own, known = streams[0], options[0], 0
     scratch: Record = np.zeros(len(fields), READING)
     found = np.zeros(1, FOUND)[0]
-    joined = np.zeros(1, VERDICT)[0]
+    joined, members = np.zeros(1, VERDICT)[0], np.arange(len(fields))
     while known < len(fields) and fields[known].judged:
         known += 1
     for row in range(len(timestamps)):
@@ -96,7 +96,7 @@ def judge(
         readings, present = scratch[: stop - first], places[first:stop]
         for entry in range(first, stop):
             named, known = fields[places[entry]], max(known, places[entry] + 1)
-            named.judged, total = True, total + raw_scores[entry]
+            named.judged, named.place, total = True, places[entry], total + raw_scores[entry]
             reading, sample, raw = readings[entry - first], samples[entry], raw_scores[entry]
             if kinds[entry] == Kind.NUMBER:
                 search(named.recall, sample.value, sample.is_joined, found)
@@ -106,8 +106,11 @@ def judge(
             else:
                 _appraise_symbol(named, own, kinds[entry], sample, raw, reading)
         mean_raw_score[row] = raw_scores[first] if stream.one_model else total / (stop - first)
-        point = fields[:known], present, samples[first:stop], readings
+        point = fields, members[:known], present, samples[first:stop], readings
         lead = judge_point(stream, own, point, shares[first:stop], joined)
+        for index in range(stop - first):
+            if readings[index].is_forgotten and readings[index].is_number:
+                forget(fields[present[index]].recall, 0)
         now = samples[first + lead].now
         report(stream, own, timestamps[row], now, joined, present[lead], columns, row)
 

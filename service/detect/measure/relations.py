@@ -83,8 +83,9 @@ def _slope(own: Relation) -> float:
 
 
 @inline
-def learn(relations: list[Relation], place: int, error: float) -> None:
-    own = relations[place]
+def learn(relations: list[Relation], members: list[int], place: int, error: float) -> None:
+    """`members` says which of `relations` are the stream's, by place."""
+    own = relations[members[place]]
     own.age += 1.0
     away, memory = own.quick - own.mean, min(own.age, MEMORY)
     if own.age > TRIAL_POINTS and own.variance:
@@ -93,14 +94,14 @@ def learn(relations: list[Relation], place: int, error: float) -> None:
     own.mean = ewma(own.mean, own.mean + away, memory)
     own.variance = ewma(own.variance, square(away) * (1.0 - 1.0 / memory), memory)
     if own.partner:
-        other = relations[partner_of(own, len(relations))].deviations
+        other = relations[members[partner_of(own, len(members))]].deviations
         own.paired += 1.0
         memory, other = min(own.paired, MEMORY), clamp(other, -MOST_LEARNED, MOST_LEARNED)
         mine, slope = clamp(own.deviations, -MOST_LEARNED, MOST_LEARNED), _slope(own)
         own.product = ewma(own.product, mine * other, memory)
         own.partner_square = ewma(own.partner_square, square(other), memory)
         own.unexplained = ewma(own.unexplained, square(mine - slope * other), memory)
-    _try_candidates(relations, place)
+    _try_candidates(relations, members, place)
 
 
 @inline
@@ -113,11 +114,11 @@ def _candidate(own: Relation, place: int, count: int, index: int) -> int:
 
 
 @inline
-def _try_candidates(relations: list[Relation], place: int) -> None:
-    own, count = relations[place], len(relations)
+def _try_candidates(relations: list[Relation], members: list[int], place: int) -> None:
+    own, count = relations[members[place]], len(members)
     own.tried, own.own_squares = own.tried + 1.0, own.own_squares + square(own.swing)
     for index in range(CANDIDATES + 1):
-        swing = relations[_candidate(own, place, count, index)].swing
+        swing = relations[members[_candidate(own, place, count, index)]].swing
         own.products[index] += own.swing * swing
         own.squares[index] += square(swing)
     if own.tried < TRIAL_POINTS:
