@@ -31,7 +31,6 @@ from colonnade.service.api.routes import (
     streams,
     suspects,
 )
-from colonnade.service.api.shortcut import Shortcut
 from colonnade.service.api.timing import Timing
 from colonnade.service.inputs.otlp_resources import open_resources
 from colonnade.service.inputs.prometheus.queries import open_queries
@@ -42,8 +41,9 @@ from colonnade.service.web import routes as web_routes
 from colonnade.service.web.feed import feed_demo
 
 _ROUTES = (
-    *(points, streams, forecast, relearn, history, health),
-    *(prometheus, otlp, incidents, suspects, maintenance, events, rules),
+    *(points, prometheus, otlp),  # Routes are tried in order, so writes come first.
+    *(streams, forecast, relearn, history, health),
+    *(incidents, suspects, maintenance, events, rules),
     *(backup, docs, web_routes),
 )
 
@@ -100,7 +100,6 @@ def create_app(options: Options) -> FastAPI:
     for routes in _ROUTES:
         app.include_router(routes.router)
     handle_errors(app)
-    app.add_middleware(Shortcut, [*points.router.routes, *prometheus.router.routes])
     app.add_middleware(Intake, options.max_body_bytes)
     app.add_middleware(Guard, options.keys, options.no_auth)
     app.add_middleware(Timing)

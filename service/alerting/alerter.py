@@ -66,7 +66,6 @@ class Alerter:
             np.where(is_live, progress["last_arrival"], 0),
             progress["last_time"],
             clock.now(),
-            core.follower.pacer,
             core.store.history,
         )
         self.configurer, self.responses = Configurer(core), Responses(core, self.tracker)

@@ -110,10 +110,10 @@ class Sender:
         return (own[-1].id, [self._current(one) for one in own if one.notified]) if own else None
 
     def _body(self, news: payloads.News) -> bytes:
-        given, paced = (news, self._receiver, self._dashboard), self._follower.pacer.paced
+        given = news, self._receiver, self._dashboard
         if self._receiver.alertmanager:
-            return orjson.dumps(payloads.for_alertmanager(*given, clock.now(), paced))
-        return orjson.dumps(payloads.for_webhook(*given, paced))
+            return orjson.dumps(payloads.for_alertmanager(*given, clock.now()))
+        return orjson.dumps(payloads.for_webhook(*given))
 
     async def _post(self, client: httpx.AsyncClient, news: payloads.News) -> bool:
         """False if the receiver refuses these for good."""

@@ -12,7 +12,6 @@ from colonnade.service.alerting import groups, incidents
 from colonnade.service.alerting.groups import Group, Report
 from colonnade.service.alerting.incidents import SETTLING_POINTS, SETTLING_SECONDS, WORSE, Incident
 from colonnade.service.alerting.rules import Rules
-from colonnade.service.live.pacer import Pacer
 from colonnade.service.query.ranking import by_precedence, strength
 from colonnade.service.types.clock import SECOND
 from colonnade.service.types.labels import exported
@@ -42,8 +41,8 @@ class _Open:
 class Grouper:
     """A part of the tracker, whose incidents it shares."""
 
-    def __init__(self, current: Callable[[Incident], Incident], pacer: Pacer) -> None:
-        self._current, self._paced = current, pacer.paced
+    def __init__(self, current: Callable[[Incident], Incident]) -> None:
+        self._current = current
         self._open: dict[int, _Open] = {}
         self._by_key: dict[_Key, dict[int, _Open]] = {}  # Those with unresolved members.
         self._changed: set[int] = set()
@@ -129,7 +128,7 @@ class Grouper:
         """Save what has changed, and return the news."""
         saved, news = [], []
         numbers = self._changed | self._waiting if is_tick else self._changed
-        for number in self._paced(sorted(numbers)):
+        for number in sorted(numbers):
             own = self._open[number]
             is_due = own.group.due is not None and now >= own.group.due
             is_changed = number in self._changed and (now >= own.rests_until or not own.unresolved)

@@ -11,7 +11,6 @@ from colonnade.service.alerting.documents import GroupDocument, IncidentDocument
 from colonnade.service.alerting.groups import Report
 from colonnade.service.alerting.incidents import Incident, format_time
 from colonnade.service.alerting.sections import Receiver
-from colonnade.service.live.pacer import Paced
 
 WEBHOOK_VERSION = 1
 SUSPECTS_IN_TEXT = 3
@@ -24,9 +23,7 @@ WORSE_ALERTS = 5  # For one incident or group, at most.
 News = Sequence[Incident | Report]
 
 
-def for_webhook(
-    news: News, receiver: Receiver, dashboard: HttpUrl | None, paced: Paced[Incident | Report]
-) -> dict[str, Any]:
+def for_webhook(news: News, receiver: Receiver, dashboard: HttpUrl | None) -> dict[str, Any]:
     entries = [_entry(one, dashboard) for one in news[: chat.MOST_ENTRIES]]
     if receiver.form != "json":
         return chat.message(receiver.form, entries, len(news))
@@ -34,24 +31,20 @@ def for_webhook(
         (
             GroupDocument.of(one) if isinstance(one, Report) else IncidentDocument.of(one)
         ).model_dump()
-        for one in paced(news)
+        for one in news
     ]
     text = chat.plain(entries, len(news))
     return {"version": WEBHOOK_VERSION, "text": text, f"{receiver.per}s": documents}
 
 
 def for_alertmanager(
-    news: News,
-    receiver: Receiver,
-    dashboard: HttpUrl | None,
-    now: int,
-    paced: Paced[Incident | Report],
+    news: News, receiver: Receiver, dashboard: HttpUrl | None, now: int
 ) -> list[dict[str, Any]]:
     pages = (
         receiver.per == "group" if receiver.page_when_worse is None else receiver.page_when_worse
     )
     alerts = []
-    for one in paced(news):
+    for one in news:
         subject = one.group if isinstance(one, Report) else one
         labels, annotations = _of_group(one) if isinstance(one, Report) else _of_incident(one)
         # Alertmanager would take an end that a fast clock put in the future for a renewal.

@@ -39,7 +39,6 @@ from colonnade.service.alerting.watchlist import Watchlist
 from colonnade.service.alerting.windows import Schedule
 from colonnade.service.live.follower import Removal, ScoredBatch
 from colonnade.service.live.ids import IdTable
-from colonnade.service.live.pacer import Pacer
 from colonnade.service.query.resemblance import last_alike
 from colonnade.service.store.columns import TIMESTAMP
 from colonnade.service.store.history import History
@@ -52,7 +51,6 @@ CALM_SECONDS = 600  # Without `resolve_after`, an incident waits for this and th
 # A stream that stops while in trouble has not shown that it recovered, so it is waited for.
 LOST_AFTER_SECONDS = 2 * 3600
 LOST_AFTER_INTERVALS = 4  # So that daily data survives a weekend.
-_AT_ONCE = 128  # Points or incidents, after which it may give way to writes.
 
 
 class Tracker:
@@ -70,7 +68,6 @@ class Tracker:
         heard: Index,
         last_times: Index,
         now: int,
-        pacer: Pacer,
         history: Callable[[], History],
     ) -> None:
         """The first two functions and the two columns go by handle."""
@@ -84,7 +81,7 @@ class Tracker:
         self._rules, self._watches_silence = Rules(), False
         self._policies: dict[str, Policy] = {}
         self._queries_began: dict[str, int] = {}
-        self._grouper, self._paced = Grouper(self.current, pacer), pacer.paced
+        self._grouper = Grouper(self.current)
         self._last_id: int | None = None  # None until the open incidents are read from disk.
         self._changed: dict[int, Incident] = {}
         self._news: list[Incident] = []
@@ -133,15 +130,15 @@ class Tracker:
             words, age = batch.rows.records.dense(), self._rules.backfill_seconds * SECOND
             if late:
                 self._hear(late.handles[self.watchlist.table["heard"][late.handles] > 0], now)
-                for trouble in self._paced(late_trouble.find(late)):
+                for trouble in late_trouble.find(late):
                     self._follow_late(db, trouble, now)
             live_from = self._delays.note(handles, offsets, words[TIMESTAMP], now, age)
             steady = self.watchlist.steady(handles, partial(self.are_muted, now=now))
             last_times = self.latest.table["time"][handles]
             last_values, turns = turning_points.find(words, offsets, steady, last_times, live_from)
             self._hear(self.watchlist.live(handles, words, offsets, last_values, live_from), now)
-            for part in self._paced(_parts(turns.shape[1])):
-                self._follow(batch, *turns[:, part])
+            if turns.shape[1]:
+                self._follow(batch, *turns)
             self.latest.remember(handles, words, last_values)
 
     def tick(self, db: sqlite3.Connection, now: int) -> None:
@@ -149,7 +146,7 @@ class Tracker:
         with self._changing(db, now, is_tick=True):
             handles = self.watchlist.lapsing(now, partial(self.are_muted, now=now))
             due = [self.anomalies.get(stream) for stream in self._names(handles)]
-            for incident in self._paced([*filter(None, due), *self.silences.values()]):
+            for incident in [*filter(None, due), *self.silences.values()]:
                 if resolution := self._lapse(incident, now):
                     self._resolve(incident, resolution, now)
             if self._watches_silence:
@@ -203,7 +200,7 @@ class Tracker:
     def note_event(self, db: sqlite3.Connection, event: events.Event, now: int) -> None:
         """A deploy is often recorded at its end, when incidents have begun already."""
         with self._changing(db, now):
-            for stored in self._paced(events.incidents_after(db, event, self._rules.event_seconds)):
+            for stored in events.incidents_after(db, event, self._rules.event_seconds):
                 if (note := self._precedents.of(stored)) and note["id"] == event.id:
                     one = stored if stored.resolution else self._open_of(stored.kind)[stored.stream]
                     one.event, self._changed[one.id] = note, one
@@ -224,16 +221,14 @@ class Tracker:
 
     def _save_changes(self, db: sqlite3.Connection, now: int) -> None:
         escalations = self._escalate()
-        news = [*(self._as_told(one) for one in self._paced(self._news)), *escalations]
+        news = [*map(self._as_told, self._news), *escalations]
         changed = list(self._changed.values())
-        for part in self._paced(_parts(len(changed))):
-            for incident in changed[part]:
-                self._grouper.note(incident)
-                if not incident.resolution:
-                    self._refresh_watch(incident)
-            incidents.save(db, changed[part], now)
-        for part in self._paced(_parts(len(news))):
-            outbox.put(db, self._rules.notify, news[part], [], now)
+        for incident in changed:
+            self._grouper.note(incident)
+            if not incident.resolution:
+                self._refresh_watch(incident)
+        incidents.save(db, changed, now)
+        outbox.put(db, self._rules.notify, news, [], now)
 
     def _escalate(self) -> list[Incident]:
         """News of those that have turned critical, unless they have other news already."""
@@ -277,14 +272,14 @@ class Tracker:
             self._watch_silence(handles[watch["heard"][handles] == 0])
         watch["heard"][handles] = now
         if self.silences:
-            for stream in self._paced(self._names(handles[watch["silence"][handles] > 0])):
+            for stream in self._names(handles[watch["silence"][handles] > 0]):
                 self._resolve(self.silences[stream], "recovered", now)
 
     def _open_silences(self, now: int) -> None:
         handles = self.watchlist.newly_silent(now)
         heard = self.watchlist.table["heard"][handles].tolist()
         overdue = zip(self._names(handles), heard, strict=True)
-        for stream, since in self._paced(overdue):
+        for stream, since in overdue:
             if stream and not self._is_muted(stream, now):
                 incident = self._open(Incident(0, stream, "silence", since, "silence"))
                 self._announce(incident, now)
@@ -298,8 +293,8 @@ class Tracker:
         names = "status", "is_anomaly", "ongoing", "flags", "entries"
         columns = [before.tolist(), *(rows.records[name][turns].tolist() for name in names)]
         missing = int(Status.MISSING)  # An enum's member is slow to look up.
-        for stream, point, row, previous, status, alert, ongoing, flags, has_fields in self._paced(
-            zip(streams, readings.read(rows, turns), turns.tolist(), *columns, strict=True)
+        for stream, point, row, previous, status, alert, ongoing, flags, has_fields in zip(
+            streams, readings.read(rows, turns), turns.tolist(), *columns, strict=True
         ):
             incident, trouble = self.anomalies.get(stream), alert or ongoing
             if incident and incident.calm_since is not None:
@@ -492,7 +487,3 @@ class Tracker:
         if stream not in self._policies:
             self._policies[stream] = self._rules.policy(stream)
         return self._policies[stream]
-
-
-def _parts(count: int) -> Iterator[slice]:
-    return (slice(first, first + _AT_ONCE) for first in range(0, count, _AT_ONCE))

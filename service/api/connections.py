@@ -101,14 +101,6 @@ class Connection(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             super().on_message_complete()
 
-    def on_body(self, body: bytes) -> None:
-        """uvicorn would copy each piece into a bytearray and out again, while it holds the GIL."""
-        if self.cycle and not self.cycle.body:
-            self.cycle.body = b""  # type: ignore[assignment]
-        elif self.cycle and isinstance(self.cycle.body, bytes):
-            self.cycle.body = bytearray(self.cycle.body)
-        super().on_body(body)
-
     def sweep(self) -> None:
         """Drops a client that brings no whole request, or takes none of its reply."""
         unsent = self.transport.get_write_buffer_size()

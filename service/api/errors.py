@@ -18,7 +18,7 @@ from colonnade.service.types.problems import RETRYABLE, Problem, invalid
 log = logging.getLogger("colonnade")
 
 _FROM_STORAGE = (StoreError, sqlite3.Error, OSError)
-EXPECTED = (Problem, RequestValidationError, ValidationError, HTTPException, *_FROM_STORAGE)
+_EXPECTED = (Problem, RequestValidationError, ValidationError, HTTPException, *_FROM_STORAGE)
 
 
 def problem_response(problem: Problem) -> Response:
@@ -57,5 +57,5 @@ def handle_errors(app: FastAPI) -> None:
         return response
 
     # After the handler for Exception, Starlette raises again and the traceback is logged.
-    for kind in (*EXPECTED, Exception):
+    for kind in (*_EXPECTED, Exception):
         app.add_exception_handler(kind, respond)

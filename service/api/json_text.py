@@ -1,7 +1,6 @@
-"""Results as JSON: a few through Python's objects, and many by joining columns of text."""
+"""Results as JSON, made by joining columns of text."""
 
-import math
-from itertools import islice
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from colonnade.service.inputs.times import as_datetimes
+from colonnade.service.live.ids import Ids
+from colonnade.service.live.submission import json_escaped
 from colonnade.service.store.rows import Rows
 from colonnade.service.types.points import REASONS, STATUSES, Kind
 
@@ -26,12 +27,11 @@ COLUMNS = (
     "upper",
     "ongoing",
 )
-FEW = 200  # Points and entries. For fewer, objects are quicker than Arrow's calls.
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NAIVE_UTC | orjson.OPT_UTC_Z
-_WORDS = {"status": STATUSES, "reason": tuple(reason or None for reason in REASONS)}
-_WORD_TEXTS = {
-    name: pa.array(map(orjson.dumps, words), pa.binary()) for name, words in _WORDS.items()
+_WORDS = {
+    "status": np.array(STATUSES, object),
+    "reason": np.array([reason or None for reason in REASONS], object),
 }
 
 
@@ -40,33 +40,18 @@ def to_json(document: object) -> bytes:
     return orjson.dumps(document, option=_OPTIONS)
 
 
-def as_lists(rows: Rows) -> dict[str, list[Any]]:
-    records = rows.records
-    lists = {"timestamp": as_datetimes(records["timestamp"]).tolist()}
-    lists |= {name: records[name].tolist() for name in COLUMNS[1:]}
-    for name, words in _WORDS.items():
-        lists[name] = [words[code] for code in lists[name]]
-    if len(rows.entries):
-        lists["contributions"] = _shares(rows)
-    return lists
-
-
-def as_objects(rows: Rows, with_values: bool = False) -> list[dict[str, Any]]:
-    lists = as_lists(rows)
-    if with_values:
-        lists["value"] = orjson.loads(b"[%b]" % joined(_values(rows), b","))
-    found = [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
-    for each in found if len(rows.entries) else ():
-        if each["contributions"] is None:
-            del each["contributions"]
-    return found
+def quoted(ids: Ids) -> pa.Array:
+    return _concatenated(b'"', json_escaped(ids).cast(pa.binary()), b'"')
 
 
 def objects(rows: Rows, streams: pa.Array | None, with_values: bool) -> pa.Array:
-    """The text of each point's object. `streams` holds their ids, already escaped."""
-    parts = [b"{"] if streams is None else [b'{"stream":"', streams.cast(pa.binary()), b'",']
-    for name in COLUMNS:
-        parts += [b"," * (name != COLUMNS[0]) + b'"%b":' % name.encode(), _texts(rows, name)]
+    """The text of each point's object. `streams` holds their ids, already quoted."""
+    # One split serves all columns, since a call to Arrow costs more than a lone point's text.
+    texts = _split(b",".join(items(rows, name) for name in COLUMNS))
+    parts = [b"{"] if streams is None else [b'{"stream":', streams, b","]
+    for place, name in enumerate(COLUMNS):
+        key = b"," * bool(place) + b'"%b":' % name.encode()
+        parts += [key, texts.slice(place * len(rows), len(rows))]
     if len(rows.entries):
         parts.append(_concatenated(b',"contributions":', _contributions(rows)).fill_null(b""))
     if with_values:
@@ -78,33 +63,15 @@ def items(rows: Rows, name: str) -> bytes:
     """One column, as it stands between a list's brackets."""
     if name == "contributions":
         return joined(_contributions(rows).fill_null(b"null"), b",")
-    if name in _WORDS:
-        return joined(_texts(rows, name), b",")
     column = rows.records[name]
+    if name in _WORDS:
+        return to_json(_WORDS[name].take(column).tolist())[1:-1]
     return _listed(as_datetimes(column) if name == "timestamp" else column)
 
 
 def joined(texts: pa.Array, between: bytes) -> bytes:
-    whole = _grouped(texts.cast(pa.binary()), np.array([0, len(texts)]), between)
+    whole = _grouped(texts, np.array([0, len(texts)]), between)
     return bytes(whole[0].as_py())
-
-
-def _texts(rows: Rows, name: str) -> pa.Array:
-    if name in _WORDS:
-        return _WORD_TEXTS[name].take(np.ascontiguousarray(rows.records[name]))
-    return _split(items(rows, name))
-
-
-def _shares(rows: Rows) -> list[dict[str, float] | None]:
-    entries = zip(rows.entries["name"].tolist(), rows.entries["contribution"].tolist(), strict=True)
-    counts, scores = rows.records["entries"].tolist(), rows.records["anomaly_score"].tolist()
-    by_row: list[dict[str, float] | None] = []
-    for count, score in zip(counts, scores, strict=True):
-        shares: dict[str, float] = {}
-        for code, share in islice(entries, count):
-            shares[rows.names[code]] = shares.get(rows.names[code], 0.0) + share
-        by_row.append(shares if shares and not math.isnan(score) else None)
-    return by_row
 
 
 def _contributions(rows: Rows) -> pa.Array:
@@ -159,8 +126,15 @@ def _split(listed: bytes) -> pa.Array:
 
 
 def _grouped(texts: pa.Array, offsets: NDArray[np.int64], between: bytes) -> pa.Array:
-    return pc.binary_join(pa.ListArray.from_arrays(offsets.astype(np.int32), texts), between)
+    lists = pa.ListArray.from_arrays(offsets.astype(np.int32), texts)
+    return pc.binary_join(lists, _constant(between))
 
 
 def _concatenated(*parts: pa.Array | bytes) -> pa.Array:
-    return pc.binary_join_element_wise(*parts, b"")
+    given = (_constant(part) if isinstance(part, bytes) else part for part in (*parts, b""))
+    return pc.binary_join_element_wise(*given)
+
+
+@cache
+def _constant(text: bytes) -> pa.Scalar:
+    return pa.scalar(text, pa.binary())

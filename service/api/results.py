@@ -21,7 +21,6 @@ from colonnade.service.api.json_text import to_json as to_json
 from colonnade.service.inputs.arrow_points import UTC_MICROSECONDS
 from colonnade.service.inputs.times import as_datetimes
 from colonnade.service.live.ids import Ids
-from colonnade.service.live.submission import json_escaped
 from colonnade.service.store.rows import Index, Rows
 from colonnade.service.types.points import REASONS, STATUSES
 
@@ -124,14 +123,7 @@ def objects(
     """The JSON objects of the points, several to a text."""
     if not len(rows):
         return
-    if len(rows) + len(rows.entries) < json_text.FEW:
-        found = json_text.as_objects(rows, values)
-        if streams:
-            named = zip(streams[1].tolist(), found, strict=True)
-            found = [{"stream": streams[0][place], **each} for place, each in named]
-        yield between.join(map(to_json, found))
-        return
-    ids = json_escaped(streams[0]) if streams else None
+    ids = json_text.quoted(streams[0]) if streams else None
     for run in _runs(rows, streams):
         own = pc.take(ids, streams[1][run]) if streams else None
         texts = json_text.objects(rows.run(run.start, run.stop), own, values)
@@ -139,15 +131,11 @@ def objects(
 
 
 def _json_columns(rows: Rows, streams: Streams) -> Iterator[Part]:
-    if len(rows) + len(rows.entries) < json_text.FEW:
-        ids = streams[0].take(streams[1]).tolist()
-        yield to_json({"stream": ids, **json_text.as_lists(rows)})
-        return
-    escaped, runs = json_escaped(streams[0]), _runs(rows, streams, _ROW_BYTES // 4)
+    quoted, runs = json_text.quoted(streams[0]), _runs(rows, streams, _ROW_BYTES // 4)
     for name in ("stream", *json_text.COLUMNS, *["contributions"] * bool(len(rows.entries))):
         for run in runs:
             if name == "stream":
-                text = b'"%b"' % json_text.joined(escaped.take(streams[1][run]), b'","')
+                text = json_text.joined(quoted.take(streams[1][run]), b",")
             else:
                 text = json_text.items(rows.run(run.start, run.stop), name)
             opening = b'{"stream":[' if name == "stream" else b'],"%b":[' % name.encode()

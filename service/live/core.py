@@ -71,7 +71,6 @@ class Core:
         scheduler = Scheduler()
         self.registry = registry = Registry(recovered.streams, recovered.progress, store.last_key)
         self.follower = follower = Follower(store, registry, recovered.unfollowed)
-        self.writing = follower.pacer.writing
         self.placement = Placement(registry, groups, scheduler, config.idle_after)
         self.recovery = Recovery(registry, self.placement, store)
         models = registry, self.placement, self.recovery, groups
@@ -116,6 +115,12 @@ class Core:
         if len(submission) >= HEAVY_CELLS:
             await self.follower.hold_back()
         return outcome
+
+    async def catch_up_unless_busy(self) -> None:
+        """For a reader that would rather be a little behind than wait for heavy writes."""
+        is_busy = self.loop.queued_writes or self.follower.is_holding_back
+        if self.follower.waiting_points < HEAVY_CELLS or not is_busy:
+            await self.follower.catch_up()
 
     def is_prompt(self, submission: Submission) -> bool:
         """Whether a write would take one launch, and wait for no load or long job."""

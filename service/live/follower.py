@@ -9,7 +9,7 @@ import logging
 import sqlite3
 from collections import deque
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from time import thread_time
@@ -18,8 +18,6 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.service.live.batch import HEAVY_CELLS
-from colonnade.service.live.pacer import Pacer
 from colonnade.service.live.registry import Registry
 from colonnade.service.live.scheduler import Handles
 from colonnade.service.store import marks
@@ -35,8 +33,6 @@ log = logging.getLogger("colonnade")
 
 _GATHER_SECONDS = 0.05  # So that it takes many small batches at once, and after their replies.
 _RETRY_SECONDS = 1.0
-# It gives way to writes until it is this far behind.
-_MOST_LAG_SECONDS, _MOST_LAG_POINTS = 10, 500_000
 _POINTS_AT_ONCE = 1_000_000  # Unless it is hurried. Compaction's commits wait for its own.
 _HOLDING_POINTS = 4_000_000  # Further behind, it holds back the replies to large writes.
 
@@ -72,10 +68,8 @@ class Consumer(Protocol):
 class Follower:
     def __init__(self, store: Store, registry: Registry, unfollowed: list[Logged]) -> None:
         self.seconds = 0.0  # Of processor time.
-        self.pacer = Pacer(self._is_behind)
         self.failure: str | None = None
-        # The open transaction has the batches from `_since` to `as_of`, by our clock.
-        self.as_of = self._since = 0
+        self.as_of = 0  # The open transaction has the batches that arrived before this.
         self._store, self._registry = store, registry
         self._consumer: Consumer | None = None
         self._queue: deque[tuple[int, ScoredBatch | Removal]] = deque()
@@ -94,6 +88,10 @@ class Follower:
     @property
     def waiting_points(self) -> int:
         return self._offered_points - self._followed_points
+
+    @property
+    def is_holding_back(self) -> bool:
+        return self.waiting_points > _HOLDING_POINTS and self.is_running and not self.failure
 
     def offer(self, number: int, event: ScoredBatch | Removal) -> None:
         self._offered_points += _points(event)
@@ -121,13 +119,13 @@ class Follower:
 
     async def hold_back(self) -> None:
         """Slows a backfill to its own pace, so that live points are not refused along with it."""
-        while self.waiting_points > _HOLDING_POINTS and self._consumer and not self.failure:
+        while self.is_holding_back:
             await self._has_tried.wait()
 
     async def commit(self, write: Callable[[sqlite3.Connection], T], hurry: bool = True) -> T:
         """Change the consumer's tables, after it has seen every batch committed so far.
 
-        Without `hurry`, it goes on giving way to writes, and sees only the batches up to `as_of`.
+        Without `hurry`, it takes only a part of a backlog: the batches up to `as_of`.
         """
         return await self._transact(write, mark=True, hurry=hurry)
 
@@ -141,15 +139,6 @@ class Follower:
         if self._queue and not self.failure:
             with suppress(Problem):
                 await self._transact(lambda _: None, mark=False, hurry=True)
-
-    async def catch_up_unless_busy(self) -> None:
-        """For a reader that would rather be a little behind than wait for heavy writes."""
-        if self.waiting_points < HEAVY_CELLS or not self.pacer.writes:
-            await self.catch_up()
-
-    def _is_behind(self) -> bool:
-        is_late = self._since < clock.ago(_MOST_LAG_SECONDS)
-        return is_late or self.waiting_points > _MOST_LAG_POINTS
 
     async def _transact(
         self, write: Callable[[sqlite3.Connection], T], mark: bool, hurry: bool
@@ -165,15 +154,13 @@ class Follower:
             self.seconds += thread_time() - began
             return result
 
-        with self.pacer.hurrying() if hurry else nullcontext():
-            return await self._store.derived.commit(follow_and_write, committed=self._committed)
+        return await self._store.derived.commit(follow_and_write, committed=self._committed)
 
     def _feed(self, db: sqlite3.Connection, points: float) -> None:
         if self._consumer is None:
             return
         self.as_of, queue = clock.now(), self._queue.copy()
-        self._since = queue[0][1].arrived if queue else self.as_of
-        for number, event in self.pacer.paced(queue):
+        for number, event in queue:
             if number <= self._fed:
                 continue
             if points <= 0:

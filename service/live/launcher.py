@@ -27,7 +27,7 @@ class Launcher:
 
     def __init__(self, pools: Mapping[str, StreamPool]) -> None:
         self.refusal: Problem | None = None
-        self.calls = self.long_jobs = 0  # Unfinished. With no calls, the thread is idle.
+        self.long_jobs = 0  # Unfinished.
         self.pools = pools
         self._loop = asyncio.get_running_loop()
         self._queue: SimpleQueue[_Call | None] = SimpleQueue()
@@ -40,7 +40,6 @@ class Launcher:
         """The call is in line when this returns."""
         self.check()
         call = _Call(self.pools[model], work, is_long, self._loop.create_future())
-        self.calls += 1
         self.long_jobs += is_long
         self._queue.put(call)
         return call.future
@@ -78,7 +77,6 @@ class Launcher:
             self._loop.call_soon_threadsafe(self._finish, call, None, failure)
 
     def _finish(self, call: _Call, result: Any, error: Exception | None) -> None:
-        self.calls -= 1
         self.long_jobs -= call.is_long
         if not call.future.cancelled():
             call.future.set_exception(error) if error else call.future.set_result(result)

@@ -103,9 +103,8 @@ class Placement:
         """Score in place, for each slot, `counts[i]` of the rows from `starts[i]` on."""
         for some, firsts, lengths, learn in _stretches(starts, counts, rows.records["paused"]):
             work = slots[some].astype(np.int32), firsts, lengths, rows, learn
-            if not pool.score_at_once(*work):
-                for launch, is_long in pool.launches(*work):
-                    await self.call(pool, launch, is_long, has_claim)
+            for launch, is_long in pool.launches(*work):
+                await self.call(pool, launch, is_long, has_claim)
 
     async def call(
         self, pool: Runner, work: Callable[[StreamPool], T], is_long: bool, has_claim: bool

@@ -21,8 +21,6 @@ from colonnade.service.types.problems import invalid
 T = TypeVar("T")
 Launched = Callable[[int, float], None]  # Told each launch's points and seconds.
 
-_FEW_POINTS = 16  # They take less time than a change of threads and back.
-
 
 @dataclass(frozen=True)
 class Pace:
@@ -66,18 +64,6 @@ class Runner:
     def models_in(self, size: int) -> int:
         """How many take at least so many bytes."""
         return -(-size // self.launcher.pools[self.model].models.model_bytes)
-
-    def score_at_once(
-        self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Rows, learn: bool
-    ) -> bool:
-        """As `launches`, but on the event loop. False if that is not quicker, or not safe."""
-        launcher = self.launcher
-        launcher.check()
-        if launcher.calls or len(rows) > _FEW_POINTS or len(rows.entries):
-            return False
-        if is_quick := (pool := launcher.pools[self.model]).is_quick(slots):
-            self._launch(slots, starts, counts, rows, learn, pool)
-        return is_quick
 
     def launches(
         self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Rows, learn: bool

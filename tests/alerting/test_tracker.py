@@ -11,7 +11,6 @@ from colonnade.service.alerting.rules import Rules
 from colonnade.service.alerting.tracker import Tracker
 from colonnade.service.live.follower import Removal, ScoredBatch
 from colonnade.service.live.ids import Ids, IdTable
-from colonnade.service.live.pacer import Pacer
 from colonnade.service.store.history import Window
 from colonnade.service.store.rows import Rows
 from colonnade.service.types.points import (
@@ -44,11 +43,8 @@ class Watch:
         table, heard = IdTable(), np.array([0, self.minute > 0])
         self.handles = table.add(Ids.of(["cpu"]))
         now = self.minute * MINUTE
-        pacer = Pacer(lambda: False)
         last_times = np.array([NO_TIME, self.last_time])
-        self.tracker = Tracker(
-            table, self.settings, self.has_ended, heard, last_times, now, pacer, None
-        )
+        self.tracker = Tracker(table, self.settings, self.has_ended, heard, last_times, now, None)
         self.tracker.use(self.db, self.rules, now)
 
     def has_ended(self, handle):

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import pytest
 
 from colonnade.service.api import intake
-from colonnade.service.detect.pool import StreamPool
 from support.fleet import history, post
 from support.server import eventually, serving
 from support.streams import detected, metric, problem, scores_of, signal
@@ -39,7 +38,6 @@ def held_engine(http):
 
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(16) as senders:
         patch.setattr(engine, "run", held)
-        patch.setattr(StreamPool, "is_quick", lambda *_: False)
         try:
             yield send, launches
         finally:
@@ -62,33 +60,6 @@ def test_waiting_requests_share_a_launch(http):
     assert launches == [[1], [2], [3, 4, 5, 6]]
     for count, reply in enumerate([first, *others], 1):
         assert scores_of(reply.result()) == detected(TIMES[:count], VALUES[:count])
-
-
-def test_only_a_few_plain_points_for_an_idle_engine_are_scored_on_the_event_loop(http, monkeypatch):
-    def is_on_loop(stream, points):
-        http.post(f"/v1/streams/{stream}/points", json={"points": points}).raise_for_status()
-        return threads.pop() == http.portal.call(threading.get_ident)
-
-    def noting(*given):
-        threads.append(threading.get_ident())
-        return score(*given)
-
-    threads, score = [], StreamPool.score
-    monkeypatch.setattr(StreamPool, "score", noting)
-    http.put("/v1/streams/large", json={"model": "default"}).raise_for_status()
-    one = [{"value": 1}]
-    assert is_on_loop("plain", one)
-    assert not is_on_loop("plain", one * 17)
-    assert not is_on_loop("named", [{"value": {"a": 1}}])
-    assert not any(is_on_loop(stream, one) for stream in ("named", "large", "large"))
-
-    released, pool = threading.Event(), http.app.state.core.groups.pools[0]
-    http.portal.call(lambda: bool(pool.call(lambda _: released.wait(60))))
-    with ThreadPoolExecutor(1) as sender:
-        behind = sender.submit(is_on_loop, "plain", one)
-        eventually(lambda: pool.launcher.calls == 2)
-        released.set()
-    assert not behind.result()
 
 
 def test_a_stream_keeps_the_order_of_its_requests(http):

@@ -72,8 +72,7 @@ def test_a_crash_while_tracking_is_behind(tmp_path, expected, followed):
 
 def test_far_behind_it_holds_a_backfills_reply_but_no_point_or_list(tmp_path, monkeypatch):
     monkeypatch.setattr(follower, "_HOLDING_POINTS", 100)
-    for module in (core, follower):
-        monkeypatch.setattr(module, "HEAVY_CELLS", 100)
+    monkeypatch.setattr(core, "HEAVY_CELLS", 100)
     with serving(tmp_path) as http, ThreadPoolExecutor(1) as client:
         with held_tracker() as waiting:
             backfill = client.submit(post, http, "a", TIMES, VALUES)

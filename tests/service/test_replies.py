@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from colonnade.service.api import json_text, results
+from colonnade.service.api import results
 from colonnade.service.api.results import ARROW, CSV, JSON, NDJSON
 from colonnade.service.live.ids import Ids
 from colonnade.service.store.rows import Rows
@@ -39,19 +39,16 @@ def decoded(form, parts):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("named", [False, True])
 @pytest.mark.parametrize("many_streams", [False, True])
-def test_columns_in_parts_equal_objects(monkeypatch, form, named, many_streams):
+def test_a_reply_in_parts_equals_the_whole(monkeypatch, form, named, many_streams):
     rows = scored(20, Fields.from_rows(NAMED * 5) if named else None)
     streams = (Ids.of(['x{a="\\"}', "=é"]), np.arange(20) % 2) if many_streams else None
     whole = decoded(form, results.encode(form, rows, streams))
-    monkeypatch.setattr(json_text, "FEW", 0)
     monkeypatch.setattr(results, "PART_BYTES", 200)
     parts = list(results.encode(form, rows, streams))
     assert len(parts) > 2 and decoded(form, parts) == whole
 
 
-@pytest.mark.parametrize("few", [0, 200])
-def test_history_shows_each_kind_of_value(monkeypatch, few):
-    monkeypatch.setattr(json_text, "FEW", few)
+def test_history_shows_each_kind_of_value():
     parts = results.listing(
         "page", results.objects(scored(4, Fields.from_rows(NAMED)), values=True)
     )
@@ -97,3 +94,8 @@ def test_a_large_reply_arrives_whole(http, form, count):
     else:
         assert reply.content.count(b"x" * 2048) == reply.content.count(b"missing") == count
         assert ("content-length" in reply.headers) == (count == 500)
+
+
+def test_a_reply_to_no_points_has_empty_columns():
+    parts = results.encode(JSON, scored(3).run(0, 0), (Ids.of([]), np.zeros(0, np.int32)))
+    assert not any(json.loads(b"".join(parts)).values())

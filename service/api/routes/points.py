@@ -81,8 +81,7 @@ async def write_over_socket(socket: WebSocket) -> None:
     try:
         while (message := await socket.receive())["type"] == "websocket.receive":
             body = message.get("bytes") or (message.get("text") or "").encode()
-            with core.writing():
-                answer = await _answer(core, stream_id, body)
+            answer = await _answer(core, stream_id, body)
             await socket.send_text(answer.decode())
     except WebSocketDisconnect:
         return
@@ -101,11 +100,6 @@ async def _answer(core: Core, stream_id: str, body: bytes) -> bytes:
 async def _write(request: Request, stream_id: str | None) -> Response:
     core, key = await core_of(request), await key_of(request.headers.get("idempotency-key"))
     core.check_room()
-    with core.writing():
-        return await _score(request, core, stream_id, key)
-
-
-async def _score(request: Request, core: Core, stream_id: str | None, key: str | None) -> Response:
     began = perf_counter()
     form, submission, backwards = await _read(request, core, stream_id)
     core.metrics.stages.passed("read", began)

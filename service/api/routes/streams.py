@@ -72,7 +72,7 @@ async def list_streams(
         hottest_first = np.argsort(-registry.progress["heat"][handles], kind="stable")
         return handles[hottest_first[offset:stop]], len(handles)
 
-    await core.follower.catch_up_unless_busy()
+    await core.catch_up_unless_busy()
     page, total = await asyncio.to_thread(choose)
     texts = map(to_json, describe(core, alerter, page))  # Each may hold an encoder, of megabytes.
     parts = listing(

@@ -133,8 +133,7 @@ class RemoteWrite(Observer):
         self._waiting += (size := len(samples.times) + len(arrivals or ()))
         try:
             store = partial(self._store, replace(samples, tally=tally))
-            with self._core.writing():
-                faults = await self._turns.run(samples.table, samples.streams, store)
+            faults = await self._turns.run(samples.table, samples.streams, store)
             if arrivals:
                 faults += await self._store_histograms(arrivals, tally)
             return faults
