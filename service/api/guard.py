@@ -70,7 +70,8 @@ class Guard:
         if reads and (scope["path"] in _PUBLIC or scope["path"].startswith(_PUBLIC_FOLDERS)):
             return None
         if self._keys:  # A foreign page cannot know one, wherever it is served from.
-            return _unless_allowed(self._roles(scope, headers), scope)
+            scope["roles"] = self._roles(scope, headers)
+            return _unless_allowed(scope["roles"], scope)
         host = headers.get("host", "localhost")
         # A foreign page can point its own name at this machine, and is then of the same origin.
         if self._local_only and not is_loopback(_split(f"//{host}")[0]):
@@ -91,6 +92,11 @@ class Guard:
         return {
             role for role in known for one in offered if secrets.compare_digest(one, known[role])
         }
+
+
+def may_change(scope: Scope) -> bool:
+    """Of a request that the guard has let in."""
+    return "roles" not in scope or "api" in scope["roles"]
 
 
 def _unless_allowed(roles: set[str], scope: Scope) -> Problem | None:

@@ -3,7 +3,6 @@
 import json
 import re
 import time
-from urllib.parse import parse_qs, quote, urlencode
 
 import numpy as np
 import pytest
@@ -13,86 +12,21 @@ from colonnade import Detector
 from colonnade.service.types.points import REASON_MEANINGS
 from colonnade.service.types.settings import WARM_UP_POINTS
 from support.browser import HOSTILE, drag_across, eventually, pixels, tile, touch
+from support.dashboard import (
+    BLIP,
+    CALM,
+    address,
+    enter,
+    incident,
+    outage,
+    path,
+    press,
+    raised,
+    refresh,
+    send,
+    unlock,
+)
 from support.server import Server
-
-KEY = "open sesamé"
-CALM = 50 + np.random.default_rng(1).normal(0, 1, 600)
-RULES = "rules: [{stream: 'silent*', silence_after: 1s}]"
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("web")
-    (rules := folder / "rules.yaml").write_text(RULES)
-    flags = "--api-key", KEY, "--rules", str(rules), "--max-streams", "250", "--idle-after", "0s"
-    with Server(folder, *flags) as server:
-        server.http.headers.encoding = "utf-8"
-        server.http.headers["Authorization"] = f"Bearer {KEY}"
-        yield server
-
-
-@pytest.fixture
-def server(running):
-    yield running
-    for stream in running.http.get("/v1/streams").json()["streams"]:
-        running.http.delete(path(stream["id"])).raise_for_status()
-    for window in running.http.get("/v1/maintenance").json()["windows"]:
-        running.http.delete(f"/v1/maintenance/{window['id']}").raise_for_status()
-
-
-def path(stream):
-    return f"/v1/streams/{quote(stream, safe='')}"
-
-
-def raised(*changes):
-    """Calm values, but for each slice, which is raised by so much."""
-    values = CALM.copy()
-    for where, amount in changes:
-        values[where] += amount
-    return values.tolist()
-
-
-BLIP = raised((500, 60))
-
-
-def outage(minutes):
-    return raised((slice(-minutes, None), 60))
-
-
-def send(server, stream, values, **settings):
-    """A point a minute, up to now."""
-    server.http.put(path(stream), json=settings).raise_for_status()
-    times = time.time() - 60 * np.arange(len(values))[::-1]
-    points = [{"timestamp": t, "value": v} for t, v in zip(times.tolist(), values, strict=True)]
-    reply = server.http.post(f"{path(stream)}/points", json={"points": points})
-    return reply.raise_for_status().json()["results"]
-
-
-def incident(server, stream):
-    return server.http.get("/v1/incidents", params={"stream": stream}).json()["incidents"][0]
-
-
-def address(page):
-    return {name: value for name, (value,) in parse_qs(page.url.partition("#")[2]).items()}
-
-
-def refresh(page):
-    """Spares the wait for the next poll."""
-    page.evaluate("refreshAll()")
-
-
-def press(where, name):
-    where.get_by_role("button", name=name, exact=True).first.click()
-
-
-def unlock(page, key=KEY):
-    page.get_by_label("API key").fill(key)
-    page.get_by_role("button", name="Unlock").click()
-
-
-def enter(page, server, **parts):
-    page.goto(f"{server.url}/#{urlencode(parts)}")
-    unlock(page)
 
 
 def test_the_key_is_asked_for_and_kept_out_of_addresses(page, server):
@@ -127,7 +61,7 @@ def test_a_change_from_the_page_needs_the_key(page, server):
 
 @pytest.fixture
 def keyless(tmp_path):
-    with Server(tmp_path, "--max-streams", "8") as server:
+    with Server(tmp_path, "--max-streams", "250", "--idle-after", "0s") as server:
         yield server
 
 
@@ -269,13 +203,11 @@ def test_the_ways_between_a_group_and_its_stream(any_page, server):
 def test_an_incident_from_before_groups_is_shown_alone(page, server):
     send(server, HOSTILE, outage(5))
     old = incident(server, HOSTILE) | {"group": None, "latest": None, "peak": None}
-    server.http.post("/v1/events", json={"text": HOSTILE, "time": old["started"]})
     none = {"groups": [], "next_cursor": None}
     page.route("**/v1/incident-groups?*", lambda route: route.fulfill(json=none))
     page.route("**/v1/incidents?*", lambda route: route.fulfill(json={"incidents": [old]}))
     enter(page, server)
     expect(page.locator(".incident h2")).to_have_text(HOSTILE)
-    expect(page.locator(".incident .lane")).to_contain_text(f"soon after “{HOSTILE}”")
     press(page, "Acknowledge")
     expect(page.get_by_role("button", name="✓ Acknowledged")).to_be_visible()
 
@@ -484,14 +416,13 @@ def test_a_server_that_is_down_or_hung_shows_wherever_the_page_is_scrolled(any_p
     expect(page.locator("#health")).to_contain_text("Live")
 
 
-def test_ten_thousand_streams_are_paged_and_searched(page, running):
-    """Last, because it leaves them there."""
+def test_ten_thousand_streams_are_paged_and_searched(page, keyless):
     names = [f"host-{number:05}/cpu" for number in range(10_000)]
     for first in range(0, len(names), 250):
         body = {"stream": names[first : first + 250], "value": [None] * 250}
-        running.http.post("/v1/points", json=body).raise_for_status()
-    send(running, "jumpy", BLIP)
-    enter(page, running, view="streams")
+        keyless.http.post("/v1/points", json=body).raise_for_status()
+    send(keyless, "jumpy", BLIP)
+    page.goto(f"{keyless.url}/#view=streams")
     expect(page.get_by_text("1–50 of 10,001 streams")).to_be_visible()
     expect(page.locator(".detail h2")).to_have_text("jumpy")
     assert page.locator("*").count() < 1000

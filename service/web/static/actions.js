@@ -61,13 +61,13 @@ const noteField = () => labelled("Note", el("input", { name: "note", placeholder
 function acknowledgeButton(path, isDone) {
   const work = () => act(() => change("POST", `${path}/acknowledge`, {}), "Acknowledged.");
   return [
-    button(isDone ? "" : "primary", isDone ? "✓ Acknowledged" : "Acknowledge", isDone ? null : work, { key: path }),
+    button(isDone ? "" : "primary.acts", isDone ? "✓ Acknowledged" : "Acknowledge", isDone ? null : work, { key: path }),
     isDone && takeBackButton("Take back", `${path}/acknowledge`),
   ];
 }
 
 function takeBackButton(text, path) {
-  return button("quiet", text, () => act(() => change("DELETE", path), "Taken back."), { key: `back ${path}` });
+  return button("quiet.acts", text, () => act(() => change("DELETE", path), "Taken back."), { key: `back ${path}` });
 }
 
 /** `find` gives the incidents, and `what` names them. */
@@ -78,7 +78,7 @@ function expectedButton(spec, what, find) {
     verb: "Mark as expected",
     done: "Marked as expected.",
   };
-  return button(spec, "Expected…", () => confirmThen({ ...question, fields: noteField() }, async ({ note }) => {
+  return button(`${spec}.acts`, "Expected…", () => confirmThen({ ...question, fields: noteField() }, async ({ note }) => {
     for (const { id } of await find()) await change("POST", `v1/incidents/${id}/feedback`, { expected: true, note });
   }));
 }
@@ -96,14 +96,14 @@ function muteButton(spec, what, find) {
     verb: "Mute",
     done: "Muted.",
   });
-  return button(spec, "Mute…", () => confirmThen(question(), async ({ duration, note, pause }) =>
+  return button(`${spec}.acts`, "Mute…", () => confirmThen(question(), async ({ duration, note, pause }) =>
     change("POST", "v1/maintenance", { streams: await find(), duration, comment: note, pause_learning: Boolean(pause) })));
 }
 
 /** Only a single window is ended from here: deleting one that recurs would end all those to come. */
 function unmuteButton({ id, every, streams, streamCount = streams?.length }) {
   const text = streamCount === 1 ? "Unmute" : `Unmute all ${streamCount ? whole(streamCount) : "that it covers"}`;
-  return !every && button("", text, () => act(() => change("DELETE", `v1/maintenance/${id}`), "Unmuted."), { key: `window ${id}` });
+  return !every && button("acts", text, () => act(() => change("DELETE", `v1/maintenance/${id}`), "Unmuted."), { key: `window ${id}` });
 }
 
 function windowText({ every, end, comment, pause_learning }) {

@@ -174,7 +174,7 @@ function incidentLane(incident, index, group) {
       isOneOfMany && canBeExpected(incident) && expectedButton("quiet", `the incident on ${stream}`, () => [incident]),
       incident.feedback?.expected && takeBackButton("Not expected after all", `v1/incidents/${incident.id}/feedback`),
       isOneOfMany && !resolution && muteButton("quiet", stream, () => [stream]),
-      button("quiet", "Retune", () => (location.hash = link({ stream, tune: 1 }))),
+      button("quiet.acts", "Retune", () => (location.hash = link({ stream, tune: 1 }))),
     ],
   };
 }

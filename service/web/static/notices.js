@@ -4,7 +4,7 @@
 function streamActions({ id, muted }) {
   return [
     !muted && muteButton("", id, () => [id]),
-    button("", "Retune", () => go({ tune: address().tune ? null : 1 }), { ariaExpanded: Boolean(address().tune) }),
+    button("acts", "Retune", () => go({ tune: address().tune ? null : 1 }), { ariaExpanded: Boolean(address().tune) }),
   ];
 }
 
@@ -24,10 +24,10 @@ function notices(stream, chart) {
     stream.error && el("p.banner.bad", stream.error),
     ...incidents,
     ...stream.windows.map((window) => banner("", windowText(window), unmuteButton(window))),
-    stream.settings.mute && banner("", "Muted by its settings, with no end.", button("", "Unmute", setting({ mute: false }, "Unmuted."))),
+    stream.settings.mute && banner("", "Muted by its settings, with no end.", button("acts", "Unmute", setting({ mute: false }, "Unmuted."))),
     !stream.settings.learning && banner(isWarming ? "warm" : "",
       isWarming ? "Learning is paused, so it cannot finish warming up, and raises no alert." : "Learning is paused.",
-      button("", "Resume learning", setting({ learning: true }, "Learning again."))),
+      button("acts", "Resume learning", setting({ learning: true }, "Learning again."))),
     isWarming && stream.settings.learning && warmUpNotice(stream.warm_up, wait),
   ];
 }

@@ -1,0 +1,64 @@
+"""Short ways to feed the dashboard's shared server, and to work its page."""
+
+import time
+from urllib.parse import parse_qs, quote, urlencode
+
+import numpy as np
+
+KEY, READ_KEY = "open sesamé", "only look"
+CALM = 50 + np.random.default_rng(1).normal(0, 1, 600)
+
+
+def path(stream):
+    return f"/v1/streams/{quote(stream, safe='')}"
+
+
+def raised(*changes):
+    """Calm values, but for each slice, which is raised by so much."""
+    values = CALM.copy()
+    for where, amount in changes:
+        values[where] += amount
+    return values.tolist()
+
+
+BLIP = raised((500, 60))
+
+
+def outage(minutes):
+    return raised((slice(-minutes, None), 60))
+
+
+def send(server, stream, values, **settings):
+    """A point a minute, up to now."""
+    server.http.put(path(stream), json=settings).raise_for_status()
+    times = time.time() - 60 * np.arange(len(values))[::-1]
+    points = [{"timestamp": t, "value": v} for t, v in zip(times.tolist(), values, strict=True)]
+    reply = server.http.post(f"{path(stream)}/points", json={"points": points})
+    return reply.raise_for_status().json()["results"]
+
+
+def incident(server, stream):
+    return server.http.get("/v1/incidents", params={"stream": stream}).json()["incidents"][0]
+
+
+def address(page):
+    return {name: value for name, (value,) in parse_qs(page.url.partition("#")[2]).items()}
+
+
+def refresh(page):
+    """Spares the wait for the next poll."""
+    page.evaluate("refreshAll()")
+
+
+def press(where, name):
+    where.get_by_role("button", name=name, exact=True).first.click()
+
+
+def unlock(page, key=KEY):
+    page.get_by_label("API key").fill(key)
+    page.get_by_role("button", name="Unlock").click()
+
+
+def enter(page, server, **parts):
+    page.goto(f"{server.url}/#{urlencode(parts)}")
+    unlock(page)
