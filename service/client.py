@@ -28,8 +28,8 @@ Value = float | Mapping[str, Any] | None
 
 _ARROW = "application/vnd.apache.arrow.stream"
 _RETRIED = RETRYABLE | {408, 502, 504}  # A stalled upload, and the answers of proxies.
-_TIMES = ("timestamp", "created", "last_timestamp", "last_alert", "started", "ended")
-_WINDOW_TIMES = ("start", "end", "until", "next_start")
+_TIMES = ("timestamp", "created", "last_timestamp", "last_alert", "started", "ended", "calm_since")
+_WINDOW_TIMES = ("start", "end", "until", "next_start", "next_end")
 _LONGEST_PAUSE = 2.0
 
 
@@ -146,6 +146,8 @@ class Incident:
     feedback: dict[str, Any] | None = None
     score: float | None = None  # Only among a group's suspects.
     event: Event | None = None  # That it began soon after.
+    calm_since: datetime | None = None
+    muted: bool = False
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,9 @@ class IncidentGroup:
     worsened: int
     suspects: list[Incident]  # The likeliest cause first.
     accepted: int = 0  # Incidents that ended because their level became normal.
+    ongoing_incidents: int = 0
+    muted: bool = False
+    acknowledgement: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -191,6 +196,7 @@ class MaintenanceWindow:
     comment: str | None
     active: bool
     next_start: datetime | None
+    next_end: datetime | None = None
 
 
 _Reply = TypeVar("_Reply", bound="DataclassInstance")

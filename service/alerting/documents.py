@@ -53,6 +53,8 @@ class IncidentDocument(BaseModel):
     started: str
     ended: str | None
     resolution: Resolution | None
+    calm_since: str | None = Field(description="Null while its stream is still in trouble.")
+    muted: bool = Field(description="Whether its stream is muted, or was when it resolved.")
     anomaly_score: float | None = Field(description="This and the next five: at the first alert.")
     value: float | None
     expected: float | None
@@ -64,7 +66,7 @@ class IncidentDocument(BaseModel):
     severity: Severity
     latest: ReadingDocument | None = Field(description="The newest, or that at which it ended.")
     peak: ReadingDocument | None = Field(description="The farthest from what was expected.")
-    worsened: int = Field(description="How often a much worse turn has been told.")
+    worsened: int = Field(description="How often it was told again: as worse, or after a mute.")
     group: int | None
     acknowledged: AcknowledgementDocument | None
     feedback: FeedbackDocument | None
@@ -84,6 +86,8 @@ class IncidentDocument(BaseModel):
             "summary": incident.summary(),
             "started": format_time(incident.started),
             "ended": None if incident.ended is None else format_time(incident.ended),
+            "calm_since": None if (calm := incident.calm_since) is None else format_time(calm),
+            "notified": incident.was_ever_told(),
             "field": incident.top_field,
             "severity": incident.severity(),
             "latest": ReadingDocument.of(incident.latest),
@@ -108,20 +112,24 @@ class GroupDocument(BaseModel):
     ended: str | None
     incidents: int
     open_incidents: int
+    ongoing_incidents: int = Field(description="The open ones that are not calm again.")
     accepted: int = Field(description="Incidents that ended because their level became normal.")
-    acknowledged: bool = Field(description="Whether every open incident is.")
+    muted: bool = Field(description="Whether every open incident is.")
+    acknowledged: bool = Field(description="Whether every open one that is not muted is.")
+    acknowledgement: AcknowledgementDocument | None = Field(description="Of the whole group.")
     notified: bool
     worsened: int
     suspects: list[SuspectDocument] = Field(description="The likeliest causes, likeliest first.")
 
     @classmethod
     def of(cls, report: Report) -> Self:
-        group = report.group
+        group, mark = report.group, report.group.acknowledgement
         derived = {
             "status": "open" if group.ended is None else "resolved",
             "summary": report.summary(),
             "started": format_time(group.started),
             "ended": None if group.ended is None else format_time(group.ended),
+            "acknowledgement": mark and mark | {"at": format_time(mark["at"])},
             "suspects": [SuspectDocument.of(one, score=score) for one, score in report.suspects],
         }
         return cls.model_validate(vars(group) | derived)

@@ -156,7 +156,12 @@ class Grouper:
         unresolved = [*map(own.members.__getitem__, own.unresolved)]
         group.incidents, group.open_incidents = len(members), len(unresolved)
         group.accepted = [*map(_RESOLUTION, members)].count("accepted")
-        group.acknowledged = all(map(_ACKNOWLEDGED, unresolved or members))
+        group.ongoing_incidents = sum(one.calm_since is None for one in unresolved)
+        unmuted = [one for one in unresolved or members if not one.muted]
+        group.muted = bool(members) and not unmuted
+        group.acknowledged = all(map(_ACKNOWLEDGED, unmuted or unresolved or members))
+        if unresolved and not any(map(_ACKNOWLEDGED, unresolved)):  # Each was taken back.
+            group.acknowledgement = None
         if "critical" in map(Incident.severity, members):
             group.severity = "critical"
         group.suspects = _ranked(members)
@@ -168,6 +173,8 @@ class Grouper:
             return self._tell(own, now)
         # Only muted members may be left, and receivers need not wait for those.
         news = [self._report(own, ended=group.ended or now)] if group.alert_labels else []
+        if news and unresolved:
+            group.turns_from = group.worsened + 1
         group.due = group.alert_labels = None
         group.told_critical = False
         group.names_deleted = False
@@ -192,7 +199,7 @@ class Grouper:
         if group.alert_labels is None:
             # Two servers with the same data agree on these, which they would not on an id.
             first = own.members[_ranked([m for m in own.members.values() if m.notified])[0][0]]
-            group.alert_labels, group.worsened = _alert_labels(first), 0
+            group.alert_labels, group.worsened = _alert_labels(first), group.turns_from
         else:
             group.worsened += 1
         group.notified, group.due = True, None
@@ -202,6 +209,11 @@ class Grouper:
 
     def _report(self, own: _Open, ended: int | None = None) -> Report:
         suspects = [(self._current(own.members[n]), score) for n, score in own.group.suspects]
+        if ended is not None:
+            suspects = [
+                (one.ended_by_mute(ended) if one.muted and not one.resolution else one, score)
+                for one, score in suspects
+            ]
         return Report(replace(own.group, ended=ended), suspects)
 
 
@@ -238,7 +250,7 @@ def _ranked(members: list[Incident]) -> list[tuple[int, float]]:
     strengths = np.where(lacks_band, scores, np.maximum(strength(deviations), scores / 4))
     # Every member has alerted, so the root lets their order count for more than their size.
     weights = np.sqrt(strengths)
-    if told := [one.started for one in members if one.notified]:
+    if told := [one.started for one in members if one.was_ever_told()]:
         onset = min(told)
         weights[[_is_bygone(one, onset) for one in members]] *= BYGONE_WEIGHT
     ranks = by_precedence(weights, starts / SECOND, intervals / SECOND)

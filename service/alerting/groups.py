@@ -33,8 +33,11 @@ class Group:
     ended: int | None = None
     incidents: int = 0
     open_incidents: int = 0
+    ongoing_incidents: int = 0  # Open, and not calm again.
+    accepted: int = 0  # Incidents that ended at a new normal.
     severity: Severity = "warning"
     suspects: list[tuple[int, float]] = field(default_factory=list)  # Incident and score.
+    muted: bool = False
     acknowledged: bool = False
     acknowledgement: Acknowledgement | None = None  # Of the whole, which later members inherit.
     due: int | None = None  # When it is to be told.
@@ -43,9 +46,10 @@ class Group:
     alert_labels: dict[str, str] | None = None
     told_at: int = 0
     told_deviations: list[tuple[int, float]] = field(default_factory=list)
-    told_critical: bool = False  # These two are as an incident's.
+    told_critical: bool = False  # These four are as an incident's.
     is_escalation: bool = False
     worsened: int = 0
+    turns_from: int = 0
     names_deleted: bool = False  # `alert_labels` are a deleted stream's, and needed to resolve it.
 
     def drop(self, numbers: set[int], count: int) -> None:
@@ -53,8 +57,6 @@ class Group:
         self.incidents -= count
         self.suspects = [each for each in self.suspects if each[0] not in numbers]
         self.told_deviations = [each for each in self.told_deviations if each[0] not in numbers]
-
-    accepted: int = 0  # Incidents that ended at a new normal.
 
 
 @dataclass(frozen=True)

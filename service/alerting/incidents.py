@@ -116,6 +116,9 @@ class Incident:
     told_critical: bool = False  # Receivers of nothing less have been told.
     is_escalation: bool = False  # Only in a notification: it is for those receivers alone.
     worsened: int = 0
+    # Receivers know a notification by its `worsened`, so after a mute that goes on from here.
+    turns_from: int = 0
+    muted: bool = False  # Its stream is, or was when it resolved.
     group: int | None = field(default=None, compare=False)
     acknowledged: Acknowledgement | None = None
     feedback: Feedback | None = None
@@ -152,6 +155,15 @@ class Incident:
         copy = object.__new__(type(self))
         copy.__dict__ = self.__dict__.copy()
         return copy
+
+    def ended_by_mute(self, now: int) -> Self:
+        """As receivers are told of it."""
+        copy = self.copy()
+        copy.resolution, copy.ended = "muted", max(now, self.started)
+        return copy
+
+    def was_ever_told(self) -> bool:
+        return self.notified or self.turns_from > 0
 
     def deviation_of(self, point: Reading) -> float:
         """Its distance from what was expected, where 1 is the edge of the first alert's band."""

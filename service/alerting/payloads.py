@@ -8,7 +8,7 @@ from pydantic import HttpUrl
 
 from colonnade.service.alerting import chat
 from colonnade.service.alerting.documents import GroupDocument, IncidentDocument
-from colonnade.service.alerting.groups import Report
+from colonnade.service.alerting.groups import Group, Report
 from colonnade.service.alerting.incidents import Incident, format_time
 from colonnade.service.alerting.sections import Receiver
 
@@ -58,14 +58,19 @@ def for_alertmanager(
         if link := _link(one, dashboard):
             alert["generatorURL"] = link
         # Alertmanager notifies of new labels, and never of new annotations.
-        turns = range(1, min(subject.worsened, WORSE_ALERTS) + 1) if pages else ()
+        turns = range(1, min(_worse_turns(subject), WORSE_ALERTS) + 1) if pages else ()
         alerts += [alert, *(alert | {"labels": labels | {"worsened": str(n)}} for n in turns)]
     return alerts
 
 
+def _worse_turns(subject: Incident | Group) -> int:
+    return subject.worsened - subject.turns_from
+
+
 def _entry(one: Incident | Report, dashboard: HttpUrl | None) -> chat.Entry:
     subject = one.group if isinstance(one, Report) else one
-    status = "RESOLVED" if subject.ended is not None else "WORSE" if subject.worsened else "OPEN"
+    status = "WORSE" if _worse_turns(subject) else "OPEN"
+    status = status if subject.ended is None else "RESOLVED"
     suspects = _listed(one) if isinstance(one, Report) and subject.ended is None else []
     headline = f"[{status}] {one.summary()}"
     return chat.Entry(headline, _link(one, dashboard), suspects[1:SUSPECTS_IN_TEXT])

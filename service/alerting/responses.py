@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+from contextlib import suppress
 from typing import Any
 
 from colonnade.service.alerting import groups, incidents
@@ -69,6 +70,12 @@ class Responses:
         async with self._judging:
             await self._take_back(await self.incident(number))
         return await self.incident(number)
+
+    async def apply_mutes(self) -> None:
+        """So that incidents agree with a changed window at once, and not at the next tick."""
+        follower = self._core.follower
+        with suppress(Problem):  # The window is stored, and a later tick will apply it.
+            await follower.commit(lambda db: self._tracker.tick(db, follower.as_of))
 
     async def marks_of(self, stream: str, key: int) -> list[dict[str, Any]]:
         found = await self._core.follower.read(lambda db: incidents.expected(db, stream))

@@ -147,6 +147,7 @@ class Tracker:
             handles = self.watchlist.lapsing(now, partial(self.are_muted, now=now))
             due = [self.anomalies.get(stream) for stream in self._names(handles)]
             for incident in [*filter(None, due), *self.silences.values()]:
+                self._note_mute(incident, now)
                 if resolution := self._lapse(incident, now):
                     self._resolve(incident, resolution, now)
             if self._watches_silence:
@@ -212,7 +213,7 @@ class Tracker:
         self._delays.make_room(len(self.watchlist.table))
         if self._last_id is None:
             self._load(db)
-        self._changed, self._news = {}, []
+        self._changed, self._news, self._now = {}, [], now
         self._precedents = events.Precedents(db, self._rules.event_seconds)
         yield
         if self._changed or self._news:
@@ -258,7 +259,7 @@ class Tracker:
 
     def _as_told(self, copy: Incident) -> Incident:
         """News of an open incident gives its state after the whole batch."""
-        if (incident := self._changed[copy.id]).resolution:
+        if (incident := self._changed[copy.id]).resolution or copy.resolution:
             return copy
         incident.told_deviation = incident.deviation
         return incident.copy()
@@ -392,10 +393,20 @@ class Tracker:
             incident.worsened += 1
             self._announce(incident, point.time)
 
+    def _note_mute(self, incident: Incident, now: int) -> None:
+        """A mute ends an incident for its receivers only. It stays open, and may be told again."""
+        if incident.muted == self._is_muted(incident.stream, now):
+            return
+        incident.muted, self._changed[incident.id] = not incident.muted, incident
+        if incident.muted and incident.notified:
+            self._news.append(self.current(incident).ended_by_mute(now))
+            incident.notified = incident.told_critical = False
+            incident.turns_from = incident.worsened + 1
+        elif not incident.muted and incident.kind == "silence":  # No point will come to tell it.
+            self._announce(incident, now)
+
     def _lapse(self, incident: Incident, now: int) -> Resolution | None:
-        stream, handle = incident.stream, self._handle(incident.stream)
-        if incident.notified and self._is_muted(stream, now):
-            return "muted"
+        handle = self._handle(incident.stream)
         if incident.kind == "silence":
             return None if self.watchlist.table["silence_after"][handle] else "removed"
         silent = self.watchlist.silent_for(handle, now)
@@ -411,6 +422,7 @@ class Tracker:
     def _open(self, incident: Incident) -> Incident:
         incident.id = self._last_id = (self._last_id or 0) + 1
         incident.event = self._precedents.of(incident)
+        incident.muted = self._is_muted(incident.stream, self._now)
         self._open_of(incident.kind)[incident.stream] = incident
         self._join(incident)
         return incident
@@ -422,6 +434,7 @@ class Tracker:
     def _announce(self, incident: Incident, time: int) -> None:
         if not incident.notified:
             incident.notified, incident.labels = True, self._policy(incident.stream).labels
+            incident.muted, incident.worsened = False, incident.turns_from
         incident.told_at, incident.told_deviation = time, incident.deviation
         if not self._news or self._news[-1].id != incident.id:
             self._news.append(incident.copy())

@@ -24,8 +24,9 @@ _WATCH = np.dtype(
         ("silence_after", np.int64),  # 0 if no rule asks.
         ("anomaly", np.int64),  # This and the next: its open incident's id, or 0.
         ("silence", np.int64),
-        ("patience", np.int64),  # This and the next are of its anomaly.
+        ("patience", np.int64),  # This and the next two are of its anomaly.
         ("told", np.bool_),
+        ("muted", np.bool_),
     ]
 )
 
@@ -55,6 +56,7 @@ class Watchlist:
             return
         watch = self.table[handle]
         watch["patience"], watch["told"] = patience, incident.notified
+        watch["muted"] = incident.muted
         peak, latest = incident.peak, incident.latest
         if incident.held:
             self._steady["state"][handle] = IN_HOLD_OFF
@@ -97,12 +99,12 @@ class Watchlist:
         return now - max(int(self.table["heard"][handle]), self.since)
 
     def lapsing(self, now: int, are_muted: Callable[[Index], Table]) -> Index:
-        """The streams whose anomalies may end without a point."""
+        """The streams whose anomalies may end without a point, or whose mute has begun or ended."""
         table = self.table
         handles = np.flatnonzero(table["anomaly"])
         silent = now - table["heard"][handles].clip(self.since)
         is_due = silent >= table["patience"][handles] * SECOND
-        return np.asarray(handles[is_due | table["told"][handles] & are_muted(handles)])
+        return np.asarray(handles[is_due | (table["muted"][handles] != are_muted(handles))])
 
     def newly_silent(self, now: int) -> Index:
         heard, patience = self.table["heard"], self.table["silence_after"] * SECOND

@@ -170,6 +170,34 @@ def test_a_window_mutes_and_ends_by_itself(tmp_path, hook):
             assert http.post("/v1/maintenance", json=bad).json()["field"] == field
 
 
+def test_a_muted_group_stays_the_same_group_and_pages_again_afterwards(tmp_path, hook):
+    def state():
+        [group] = groups(http)
+        members = [(one["id"], one["status"]) for one in group["suspects"]]
+        return group["id"], group["status"], group["acknowledgement"]["by"], members
+
+    rules = rules_file(tmp_path, notify=[{"webhook": hook.url, "per": "group"}], group_wait="0s")
+    with serving(tmp_path, rules=rules) as http:
+        feed = Feed(http, [DB, other := 'other{job="db"}'])
+        feed.go(3, {DB: 50})
+        feed.go(3, {DB: 50, other: 50})
+        http.post("/v1/incident-groups/1/acknowledge", json={"by": "ana"}).raise_for_status()
+        before = state()
+        window = http.post("/v1/maintenance", json={"stream": "*", "duration": "1h"}).json()
+        assert groups(http)[0]["muted"]
+        feed.go(3, {DB: 50, other: 50})
+        assert state() == before
+        http.delete(f"/v1/maintenance/{window['id']}").raise_for_status()
+        assert not groups(http)[0]["muted"]
+        feed.go(3, {DB: 50, other: 50})
+        assert state() == before
+        eventually(lambda: sum(len(body["groups"]) for body in hook.bodies) == 3)
+    news = [(one["status"], one["worsened"]) for body in hook.bodies for one in body["groups"]]
+    assert news == [("open", 0), ("resolved", 0), ("open", 1)]
+    text = "".join(body["text"] for body in hook.bodies)
+    assert f"[RESOLVED] {DB}: muted, after" in text and "[WORSE]" not in text
+
+
 def test_all_of_it_survives_a_kill_a_backup_and_a_restore(tmp_path):
     def state(http):
         settings = http.get(path_of("disk")).json()["settings"]

@@ -199,15 +199,41 @@ def test_trouble_that_outlasts_the_backfill_is_told():
     assert [one.started for one in watch.queued()] == [0]
 
 
-def test_muting_ends_a_page_and_unmuting_tells_of_present_trouble():
+@pytest.mark.parametrize("restarts", [False, True])
+def test_muting_ends_a_page_but_not_its_incident_and_unmuting_tells_of_it_again(restarts):
     watch = Watch()
     watch.live("!~")
     watch.muted.add("cpu")
+    if restarts:
+        watch.restart()
     watch.live("~~~")
     assert watch.told() == [(1, "open"), (1, "muted")]
+    assert [(one.resolution, one.muted) for one in watch.recorded()] == [(None, True)]
     watch.muted.clear()
     watch.live("~")
-    assert watch.told()[2:] == [(2, "open")]
+    assert watch.told()[2:] == [(1, "open")]
+    assert [(one.resolution, one.muted) for one in watch.recorded()] == [(None, False)]
+    watch.live("." * 12)
+    assert len({(one.id, bool(one.resolution), one.worsened) for one in watch.queued()}) == 4
+
+
+def test_an_incident_that_recovers_while_muted_is_not_told_again():
+    watch = Watch()
+    watch.live("!~")
+    watch.muted.add("cpu")
+    watch.live("~" + "." * 12)
+    assert watch.told() == [(1, "open"), (1, "muted")]
+    assert [(one.resolution, one.muted) for one in watch.recorded()] == [("recovered", True)]
+
+
+def test_a_silence_that_outlasts_a_mute_is_told_again():
+    watch = Watch(silence_after="5m")
+    watch.live("..")
+    watch.wait(6)
+    for change in (watch.muted.add, watch.muted.remove):
+        change("cpu")
+        watch.wait(1)
+    assert watch.told() == [(1, "open"), (1, "muted"), (1, "open")]
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ class WindowDocument(_Scope):
     until: str | None
     active: bool
     next_start: str | None = Field(description="Null if it is active, or over.")
+    next_end: str | None = Field(description="Of the occurrence that is active, or of the next.")
 
 
 class WindowList(BaseModel):
@@ -77,7 +78,9 @@ async def add_window(request: Request, alerter: AlerterDep, key: IdempotencyKey)
     """Mute streams for a time, once or again and again."""
     given = await read_model(request, NewWindow)
     receipt = Receipt.of(key, b"maintenance", given.model_dump_json().encode()) if key else None
-    return _document(await alerter.maintenance.add(partial(_window, given), receipt), clock.now())
+    window = await alerter.maintenance.add(partial(_window, given), receipt)
+    await alerter.responses.apply_mutes()
+    return _document(window, clock.now())
 
 
 @router.delete("/v1/maintenance/{id}", status_code=204)
@@ -86,6 +89,7 @@ async def delete_window(alerter: AlerterDep, id: Number) -> None:
     if all(window.id != id for window in alerter.maintenance.schedule.windows):
         raise Problem(404, "no_such_window", f"there is no maintenance window {id}", "id")
     await alerter.maintenance.remove({id})
+    await alerter.responses.apply_mutes()
 
 
 def _window(given: NewWindow) -> MaintenanceWindow:
@@ -135,6 +139,7 @@ def _document(window: MaintenanceWindow, now: int) -> WindowDocument:
         "end": window.end,
         "until": window.until,
         "next_start": coming[0] if coming and coming[0] > now else None,
+        "next_end": coming[1] if coming else None,
     }
     texts = {name: None if time is None else format_time(time) for name, time in times.items()}
     return WindowDocument.model_validate(vars(window) | texts | {"active": window.holds(now)})
