@@ -38,13 +38,14 @@ from colonnade.service.inputs.prometheus.remote_write import open_remote_write
 from colonnade.service.live.config import Config
 from colonnade.service.live.core import open_core
 from colonnade.service.web import routes as web_routes
+from colonnade.service.web import triage
 from colonnade.service.web.feed import feed_demo
 
 _ROUTES = (
     *(points, prometheus, otlp),  # Routes are tried in order, so writes come first.
     *(streams, forecast, relearn, history, health),
     *(incidents, suspects, maintenance, events, rules),
-    *(backup, docs, web_routes),
+    *(backup, docs, web_routes, triage),
 )
 
 

@@ -278,15 +278,21 @@ class Client:
         return (_typed(ScoredPoint, each) for each in found)
 
     def incidents(
-        self, status: str | None = None, stream: str | None = None, group: int | None = None
+        self,
+        status: str | None = None,
+        stream: str | None = None,
+        group: int | None = None,
+        search: str | None = None,
     ) -> Iterator[Incident]:
         """The last to open first. `status` is "open" or "resolved"."""
-        given = {"status": status, "stream": stream, "group": group}
+        given = {"status": status, "stream": stream, "group": group, "search": search}
         found = self._pages("/v1/incidents", "incidents", "cursor", **given)
         return (_typed(Incident, each) for each in found)
 
-    def incident_groups(self, status: str | None = None) -> Iterator[IncidentGroup]:
-        found = self._pages("/v1/incident-groups", "groups", "cursor", status=status)
+    def incident_groups(
+        self, status: str | None = None, search: str | None = None
+    ) -> Iterator[IncidentGroup]:
+        found = self._pages("/v1/incident-groups", "groups", "cursor", status=status, search=search)
         return (_typed(IncidentGroup, each) for each in found)
 
     def acknowledge(

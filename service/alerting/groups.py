@@ -1,14 +1,20 @@
 """A group of incidents that started together: its record and its table."""
 
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import orjson
 
 from colonnade.service.alerting import incidents
-from colonnade.service.alerting.incidents import Acknowledgement, Incident, Severity
+from colonnade.service.alerting.incidents import (
+    ENDED,
+    Acknowledgement,
+    Condition,
+    Incident,
+    Severity,
+)
 from colonnade.service.store.history import Window
 
 TABLE = "fleet_groups"
@@ -20,6 +26,8 @@ SCHEMA = (
         record TEXT NOT NULL
     )""",
     "CREATE INDEX IF NOT EXISTS fleet_groups_by_closing ON fleet_groups (closed)",
+    f"CREATE INDEX IF NOT EXISTS fleet_groups_by_end ON fleet_groups ({ENDED}) "
+    "WHERE closed IS NOT NULL",
 )
 
 
@@ -106,9 +114,10 @@ def page(
     cursor: int | None,
     limit: int,
     newest_first: bool,
+    search: Sequence[Condition] = (),
 ) -> list[Group]:
-    found = incidents.select_page(db, TABLE, {}, status, window, cursor, limit, newest_first)
-    return _parse(found)
+    paging = window, cursor, limit, newest_first
+    return _parse(incidents.select_page(db, TABLE, {}, search, status, *paging))
 
 
 def reports(

@@ -1,7 +1,7 @@
 """An incident: its record and its table."""
 
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypedDict
 
@@ -15,7 +15,8 @@ from colonnade.service.types.labels import exported
 from colonnade.service.types.settings import THRESHOLDS
 
 TABLE = "fleet_incidents"
-_GROUP = "json_extract(record, '$.group')"
+GROUP = "json_extract(record, '$.group')"
+ENDED = "json_extract(record, '$.ended')"
 SCHEMA = (
     """CREATE TABLE IF NOT EXISTS fleet_incidents (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -26,7 +27,9 @@ SCHEMA = (
     )""",
     "CREATE INDEX IF NOT EXISTS fleet_incidents_by_stream ON fleet_incidents (stream)",
     "CREATE INDEX IF NOT EXISTS fleet_incidents_by_closing ON fleet_incidents (closed)",
-    f"CREATE INDEX IF NOT EXISTS fleet_incidents_by_group ON fleet_incidents ({_GROUP})",
+    f"CREATE INDEX IF NOT EXISTS fleet_incidents_by_group ON fleet_incidents ({GROUP})",
+    f"CREATE INDEX IF NOT EXISTS fleet_incidents_without_group ON fleet_incidents ({ENDED}) "
+    f"WHERE {GROUP} IS NULL",
 )
 MOST_KEPT = 1_000_000
 
@@ -38,8 +41,9 @@ _GREATEST_DEVIATION = 1e100
 Kind = Literal["anomaly", "silence"]
 Resolution = Literal["recovered", "accepted", "no_data", "muted", "removed", "expected"]
 Severity = Literal["warning", "critical"]
+Condition = tuple[str, Sequence[object]]  # SQL, and the values for its question marks.
 
-_CAUSES = {
+CAUSES = {
     "sequence": "an unfamiliar pattern",
     "spike": "a spike",
     "shift": "a shift in level",
@@ -234,7 +238,7 @@ class Incident:
         worst, usual = self.worst_value(), self.baseline
         if self.reason == "spike" and worst is not None and usual is not None and worst < usual:
             return "a drop"
-        return _CAUSES.get(self.reason, "an anomaly")
+        return CAUSES.get(self.reason, "an anomaly")
 
     def _numbers(self) -> str:
         name = self.peak.field if self.peak else self.top_field
@@ -310,7 +314,7 @@ def begun_between(db: sqlite3.Connection, start: int, end: int) -> list[Incident
 
 
 def resolved_members(db: sqlite3.Connection, groups: list[int]) -> list[Incident]:
-    query = f"SELECT record FROM fleet_incidents WHERE {_GROUP} = ? AND +closed IS NOT NULL"
+    query = f"SELECT record FROM fleet_incidents WHERE {GROUP} = ? AND +closed IS NOT NULL"
     return [one for group in groups for one in _parse(db.execute(query, (group,)))]
 
 
@@ -338,15 +342,18 @@ def page(
     limit: int,
     newest_first: bool = True,
     group: int | None = None,
+    search: Sequence[Condition] = (),
 ) -> list[Incident]:
-    equal = {"stream": stream, _GROUP: group}
-    return _parse(select_page(db, TABLE, equal, status, window, cursor, limit, newest_first))
+    equal = {"stream": stream, GROUP: group}
+    paging = window, cursor, limit, newest_first
+    return _parse(select_page(db, TABLE, equal, search, status, *paging))
 
 
 def select_page(
     db: sqlite3.Connection,
     table: str,
     equal: Mapping[str, object],
+    search: Sequence[Condition],
     status: str | None,
     window: Window,
     cursor: int | None,
@@ -359,8 +366,10 @@ def select_page(
     given = terms | {f"{column} = ?": value for column, value in equal.items()}
     given = {term: value for term, value in given.items() if value is not None}
     closed = {"open": ["closed IS NULL"], "resolved": ["closed IS NOT NULL"]}.get(status or "", [])
-    query = f"SELECT record FROM {table} WHERE {' AND '.join([*given, *closed])} ORDER BY id"
-    return db.execute(f"{query} {direction} LIMIT ?", [*given.values(), limit])
+    where = " AND ".join([*given, *closed, *(text for text, _ in search)])
+    values = [*given.values(), *(value for _, own in search for value in own), limit]
+    query = f"SELECT record FROM {table} WHERE {where} ORDER BY id {direction} LIMIT ?"
+    return db.execute(query, values)
 
 
 def prune(db: sqlite3.Connection, table: str, closed_before: int) -> None:

@@ -26,6 +26,7 @@ async def ranked_page(
         urgency: dict[str, int] = {}
         for one in (*tracker.anomalies.copy().values(), *tracker.silences.copy().values()):
             level = 1 + (one.severity() == "critical") + 2 * (one.acknowledged is None)
+            level += 4 * (one.calm_since is None)  # What is still wrong comes first.
             urgency[one.stream] = max(level, urgency.get(one.stream, 0))
         handles = matching(registry.table, registry.stored(), words)
         page = page_by_attention(registry, handles, urgency, mutes, offset, offset + limit)
@@ -36,7 +37,7 @@ async def ranked_page(
 
 
 async def described(core: Core, alerter: Alerter, handles: Integers) -> list[dict[str, Any]]:
-    streams, tracker = describe(core, alerter, handles), alerter.tracker
+    streams, tracker, now = describe(core, alerter, handles), alerter.tracker, clock.now()
     ids, history = core.registry.ids_of(handles), core.store.history()
     progress = core.registry.progress.take(handles)
 
@@ -45,24 +46,27 @@ async def described(core: Core, alerter: Alerter, handles: Integers) -> list[dic
         del stream["settings"]["encoder"]  # It may be megabytes.
         found = filter(None, (tracker.silences.get(name), tracker.anomalies.get(name)))
         return stream | {
-            "incidents": [IncidentDocument.of(one).model_dump() for one in found],
-            "windows": [
-                {
-                    "id": window.id,
-                    "end": format_time(window.end),
-                    "every": window.every,
-                    "comment": window.comment,
-                    "pause_learning": window.pause_learning,
-                    "streamCount": window.streams and len(window.streams),
-                }
-                for window in own
-            ],
+            "incidents": [IncidentDocument.of(tracker.current(one)).model_dump() for one in found],
+            "windows": [window_summary(window, now) for window in own],
         }
 
     def extend_all() -> list[dict[str, Any]]:
         nulls = dict(zip(ids, trailing_nulls(history, progress), strict=True))
         found = [stream | {"nulls": nulls[stream["id"]]} for stream in streams]
-        windows = tracker.schedule.at(clock.now()).windows_of([each["id"] for each in found])
+        windows = tracker.schedule.at(now).windows_of([each["id"] for each in found])
         return [*map(extend, found, windows)]
 
     return await asyncio.to_thread(extend_all)
+
+
+def window_summary(window: MaintenanceWindow, now: int) -> dict[str, Any]:
+    """Of one that holds now, and without its streams, which may be thousands."""
+    _, end = window.occurrence(now) or (window.start, window.end)
+    return {
+        "id": window.id,
+        "next_end": format_time(end),
+        "every": window.every,
+        "comment": window.comment,
+        "pause_learning": window.pause_learning,
+        "streamCount": window.streams and len(window.streams),
+    }

@@ -3,15 +3,16 @@
 import sqlite3
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Path, Query, Request
+from fastapi import APIRouter, Depends, Path, Query, Request
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
-from colonnade.service.alerting import groups, incidents
+from colonnade.service.alerting import groups, incidents, search
 from colonnade.service.alerting.documents import GroupDocument, IncidentDocument
 from colonnade.service.alerting.incidents import Acknowledgement
 from colonnade.service.api.body import read_model
 from colonnade.service.api.deps import AlerterDep, CoreDep, TimeRange, only_parameters
 from colonnade.service.api.schemas import Order, body_of
+from colonnade.service.query.streams import search_words
 from colonnade.service.types import clock
 
 router = APIRouter(tags=["fleet"])
@@ -23,6 +24,15 @@ Cursor = Annotated[
     str | None, Query(pattern=r"^[0-9]{1,18}$", description="The `next_cursor` of the page before.")
 ]
 Note = Annotated[str | None, Field(max_length=2000)]
+
+
+async def words_of(
+    search: Annotated[str, Query(description="Words of its stream, cause, event or notes.")] = "",
+) -> list[str]:
+    return search_words(search)
+
+
+Words = Annotated[list[str], Depends(words_of)]
 
 
 class IncidentPage(BaseModel):
@@ -55,11 +65,14 @@ _ACKNOWLEDGING: dict[str, Any] = {
 }
 
 
-@router.get("/v1/incidents", dependencies=only_parameters("status", "stream", "group", "cursor"))
+@router.get(
+    "/v1/incidents", dependencies=only_parameters("status", "stream", "group", "search", "cursor")
+)
 async def list_incidents(
     core: CoreDep,
     alerter: AlerterDep,
     window: TimeRange,
+    words: Words,
     status: Status = None,
     stream: Annotated[str | None, Query(description="Only this stream's.")] = None,
     group: Annotated[int | None, Query(ge=1, lt=1 << 62, description="Only its members.")] = None,
@@ -71,7 +84,9 @@ async def list_incidents(
     paging = window, int(cursor) if cursor else None, limit + 1, order == "desc"
 
     def read(db: sqlite3.Connection) -> IncidentPage:
-        found = incidents.page(db, status, stream or None, *paging, group)
+        found = incidents.page(
+            db, status, stream or None, *paging, group, search.incidents_with(words)
+        )
         return IncidentPage(
             incidents=[IncidentDocument.of(alerter.tracker.current(one)) for one in found[:limit]],
             next_cursor=str(found[limit - 1].id) if len(found) > limit else None,
@@ -113,11 +128,12 @@ async def take_back_feedback(alerter: AlerterDep, id: Number) -> IncidentDocumen
     return IncidentDocument.of(await alerter.responses.take_back_feedback(id))
 
 
-@router.get("/v1/incident-groups", dependencies=only_parameters("status", "cursor"))
+@router.get("/v1/incident-groups", dependencies=only_parameters("status", "search", "cursor"))
 async def list_groups(
     core: CoreDep,
     alerter: AlerterDep,
     window: TimeRange,
+    words: Words,
     status: Status = None,
     order: Order = "desc",
     limit: Limit = 100,
@@ -127,7 +143,7 @@ async def list_groups(
     paging = window, int(cursor) if cursor else None, limit + 1, order == "desc"
 
     def read(db: sqlite3.Connection) -> GroupPage:
-        found = groups.page(db, status, *paging)
+        found = groups.page(db, status, *paging, search.groups_with(words))
         reports = groups.reports(db, found[:limit], alerter.tracker.current)
         return GroupPage(
             groups=list(map(GroupDocument.of, reports)),

@@ -106,7 +106,7 @@ function unmuteButton({ id, every, streams, streamCount = streams?.length }) {
   return !every && button("acts", text, () => act(() => change("DELETE", `v1/maintenance/${id}`), "Unmuted."), { key: `window ${id}` });
 }
 
-function windowText({ every, end, comment, pause_learning }) {
+function windowText({ every, next_end: end, comment, pause_learning }) {
   const when = every ? `by a window that recurs every ${every}` : `until ${moment(seconds(end))}`;
   return `Muted ${when}${pause_learning ? ", and not learning" : ""}${comment ? `: ${comment}` : ""}`;
 }
