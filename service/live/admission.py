@@ -74,6 +74,12 @@ class Admission:
             records, fields.take(self.order)[0] if fields and not self.is_whole else fields
         )
 
+    @property
+    def needs_history(self) -> bool:
+        """To judge late points, or to give duplicates their stored scores."""
+        is_short = len(self.order) < len(self.verdicts)
+        return not self.is_sorted or (is_short and bool(len(self.duplicates())))
+
     def behind(self) -> NDArray[np.intp]:
         return np.flatnonzero(self.verdicts == Status.OUT_OF_ORDER)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.service.live.background import keep_running
-from colonnade.service.live.batch import HEAVY_CELLS, Attachment, Write
+from colonnade.service.live.batch import HEAVY_CELLS, Converter, Write
 from colonnade.service.live.config import Config
 from colonnade.service.live.erasure import Eraser
 from colonnade.service.live.expiry import Expiry
@@ -76,7 +76,7 @@ class Core:
         models = registry, self.placement, self.recovery, groups
         self.pauses = Pauses(registry)
         policies = config.max_future, self.pauses, initial_settings
-        writer = Writer(*models, store, follower, metrics, *policies)
+        writer = Writer(*models, scheduler, store, follower, metrics, *policies)
         self.loop = loop = Loop(scheduler, registry, self.placement, writer)
         snapshots = Snapshots(config, *models, loop, store, metrics)
         self.upkeep = upkeep = Upkeep(config, registry, store, follower, snapshots)
@@ -88,17 +88,13 @@ class Core:
         metrics.registry.register(Levels(self._gauges, self._counters))
 
     async def write(
-        self,
-        submission: Submission,
-        *,
-        partial: bool = False,
-        attach: Attachment | None = None,
-        key: str | None = None,
+        self, submission: Submission, *, key: str | None = None, convert: Converter | None = None
     ) -> Outcome:
-        """Score and commit, all or nothing; `attach` runs in the same transaction.
+        """Score and commit, all or nothing.
 
-        With `partial`, a stream that cannot be had is left out and does not fail the rest,
-        and a full pool takes new streams for as long as a rollout lasts.
+        With `convert`, the submission holds samples, which that turns into points. Their sender
+        cannot choose among its streams, so one that cannot be had is left out and does not fail
+        the rest, and a full pool takes new streams for as long as a rollout lasts.
         """
         check_size(len(submission), self.config.max_points, len(submission.ids))
         self.check_room(len(submission))
@@ -107,8 +103,7 @@ class Core:
             key=key or None,
             is_long=not self.groups.pools[0].pace.fits(submission),
             submission=submission,
-            partial=partial,
-            attach=attach,
+            convert=convert,
             arrived=clock.now(),
         )
         outcome = await self.loop.write(write)
@@ -121,19 +116,6 @@ class Core:
         is_busy = self.loop.queued_writes or self.follower.is_holding_back
         if self.follower.waiting_points < HEAVY_CELLS or not is_busy:
             await self.follower.catch_up()
-
-    def is_prompt(self, submission: Submission) -> bool:
-        """Whether a write would take one launch, and wait for no load or long job."""
-        handles = self.registry.table.find(submission.ids)
-        return bool(
-            self.groups.pools[0].pace.fits(submission)
-            and self.loaded(handles).all()
-            and not any(job.is_long for job in self.loop.scheduler.holders(handles))
-        )
-
-    def launch_points(self) -> int:
-        """The most that a write of one launch may hold."""
-        return min(self.groups.pools[0].pace.launch_points, self.config.max_points)
 
     def check_room(self, points: int = 0) -> None:
         config, loop = self.config, self.loop

@@ -5,7 +5,7 @@ match is always confirmed byte for byte.
 """
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
 
@@ -51,6 +51,11 @@ class Ids:
         width = np.int64 if column.type == pa.large_string() else np.int32
         bounds = np.frombuffer(offsets, width, len(column) + 1, column.offset * width().itemsize)
         return cls(np.frombuffer(data or b"", np.uint8), bounds.astype(np.int64))
+
+    @classmethod
+    def join(cls, parts: Sequence["Ids"]) -> Self:
+        data = np.concatenate([part.data[part.offsets[0] : part.offsets[-1]] for part in parts])
+        return cls(data, np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]).cumsum())
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

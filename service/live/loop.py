@@ -19,14 +19,13 @@ from colonnade.service.live.batch import Write
 from colonnade.service.live.ids import UNKNOWN, Ids
 from colonnade.service.live.placement import Placement
 from colonnade.service.live.registry import Registry
-from colonnade.service.live.runner import Runner
 from colonnade.service.live.scheduler import Handles, Job, Scheduler
 from colonnade.service.live.submission import Outcome
-from colonnade.service.live.writer import Writer
+from colonnade.service.live.writer import Lane, Writer
 
 T = TypeVar("T")
 
-_BATCHES_RUNNING = 2  # For each pool: one has the engine while the next is admitted.
+_BATCHES_RUNNING = 2  # In each lane: one has the engine while the next is admitted.
 _PATIENCE_SECONDS = 60.0
 
 
@@ -45,8 +44,8 @@ class Loop:
         self.queued_points = self.queued_writes = 0
         self._registry, self._placement, self._writer = registry, placement, writer
         self._results: dict[Job, asyncio.Future[Any]] = {}
-        self._waiting: dict[Runner, deque[Write]] = defaultdict(deque)  # Ready, and for one pool.
-        self._running: Counter[Runner] = Counter()
+        self._waiting: dict[Lane, deque[Write]] = defaultdict(deque)  # Their streams are free.
+        self._running: Counter[Lane] = Counter()
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_woken = False
 
@@ -85,26 +84,26 @@ class Loop:
         for job in self.scheduler.take_ready():
             if isinstance(job, _Task):
                 self._start(self._settle(job, partial(job.work, job.handles)))
-            elif isinstance(job, Write) and (pool := self._writer.shared_pool(job)):
-                self._waiting[pool].append(job)
+            elif isinstance(job, Write) and (lane := self._writer.lane(job)):
+                self._waiting[lane].append(job)
             elif isinstance(job, Write):
                 self._start(self._settle(job, partial(self._writer.alone, job)))
-        for pool, writes in list(self._waiting.items()):
+        for lane, writes in list(self._waiting.items()):
             # Writes gather while the engine has work. Behind a long job, they go at once.
-            while writes and (self._running[pool] < _BATCHES_RUNNING or pool.launcher.long_jobs):
-                self._running[pool] += 1
-                self._start(self._carry_out(pool, _take_launch(writes, pool.pace.launch_points)))
+            while writes and (self._running[lane] < _BATCHES_RUNNING or lane.has_long_job):
+                self._running[lane] += 1
+                self._start(self._carry_out(lane, _take_launch(writes, lane.launch_points)))
             if not writes:
-                del self._waiting[pool]
+                del self._waiting[lane]
 
-    async def _carry_out(self, pool: Runner, writes: list[Write]) -> None:
+    async def _carry_out(self, lane: Lane, writes: list[Write]) -> None:
         try:
             try:
                 batch = await self._writer.run(writes)
             finally:
-                self._running[pool] -= 1
-                if not self._running[pool]:
-                    del self._running[pool]
+                self._running[lane] -= 1
+                if not self._running[lane]:
+                    del self._running[lane]
                 if self._waiting:
                     self._wake()
             outcomes = await self._writer.commit(batch)

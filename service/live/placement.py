@@ -203,7 +203,7 @@ class Placement:
         if only_idle:
             eligible &= registry.idle(self._idle_after)
         handles = np.flatnonzero(eligible)
-        handles = handles[~self._scheduler.is_busy(handles)]
+        handles = handles[~self._scheduler.may_use_model(handles)]
         ranks = registry.progress["last_arrival" if only_idle else "position"][handles]
         leaving = handles[np.argsort(ranks, kind="stable")[:count]]
         self.unloads += len(leaving)

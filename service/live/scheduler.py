@@ -28,12 +28,13 @@ class Scheduler:
         self.jobs: dict[int, Job] = {}  # The unfinished ones, by ticket, oldest first.
         self._tickets = count(1)
         self._last = np.zeros(1, np.int64)  # By handle: the ticket of its latest job.
+        self._spared = np.zeros(1, np.int64)  # Likewise, of a job that does not use its model.
         self._last_by_key: dict[str, Job] = {}
         self._ready: list[Job] = []
 
     def add(self, job: Job) -> None:
         if (needed := int(job.handles.max(initial=0)) + 1) > len(self._last):
-            self._last = np.concatenate([self._last, np.zeros(needed, np.int64)])
+            self._last, self._spared = np.pad([self._last, self._spared], [(0, 0), (0, needed)])
         earlier = set(self.holders(job.handles))
         if job.key is not None:
             earlier.update(filter(None, [self._last_by_key.get(job.key)]))
@@ -76,8 +77,17 @@ class Scheduler:
             handles = np.where(handles < len(self._last), handles, UNKNOWN)
         return self._last[handles]
 
+    def spare(self, job: Job, handles: Handles) -> None:
+        """The job keeps its place in these streams' line, but does not use their models."""
+        self._spared[handles[self._last[handles] == job.ticket]] = job.ticket
+
     def is_busy(self, handles: Handles) -> NDArray[np.bool_]:
         return np.isin(self.tickets(handles), list(self.jobs))
+
+    def may_use_model(self, handles: Handles) -> NDArray[np.bool_]:
+        """Whether a job holds each, and has not spared it."""
+        is_spared = self._spared.take(handles, mode="clip") == self.tickets(handles)
+        return np.asarray(self.is_busy(handles) & ~is_spared)
 
     def is_held_long(self, handles: Handles) -> NDArray[np.bool_]:
         return np.isin(self.tickets(handles), [n for n, job in self.jobs.items() if job.is_long])

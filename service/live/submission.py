@@ -59,7 +59,7 @@ class Submission:
 
 @dataclass(frozen=True)
 class Outcome:
-    rows: Rows  # In the submission's order.
+    rows: Rows  # In the submission's order. Empty if it held samples to convert.
     refused: dict[int, Problem]  # By place in the submission's ids.
 
 

@@ -8,15 +8,18 @@ import asyncio
 import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from colonnade.kernels.jit import jit
 from colonnade.service.detect.model_slots import NoRoom
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.live import late_points, replies
 from colonnade.service.live.admission import Admission
-from colonnade.service.live.batch import Batch, Write, is_heavy
+from colonnade.service.live.batch import Batch, Converter, Write, is_large
 from colonnade.service.live.follower import Follower, ScoredBatch
 from colonnade.service.live.ids import Ids
 from colonnade.service.live.late_points import LatePoints
@@ -26,14 +29,14 @@ from colonnade.service.live.placement import Demand, Placement, all_held, no_mem
 from colonnade.service.live.recovery import Recovery
 from colonnade.service.live.registry import Registry
 from colonnade.service.live.runner import Runner
-from colonnade.service.live.scheduler import Handles
+from colonnade.service.live.scheduler import Handles, Scheduler
 from colonnade.service.live.submission import Outcome, id_problem
 from colonnade.service.live.supervisor import Supervisor
 from colonnade.service.live.turns import finish_all, off_loop
 from colonnade.service.store import alerts, catalog, receipts
-from colonnade.service.store.batches import FILE_BYTES
+from colonnade.service.store.batches import Packed
 from colonnade.service.store.progress import advance
-from colonnade.service.store.rows import Index, Rows, offsets_of, spans
+from colonnade.service.store.rows import Index, Rows, Table, offsets_of, spans, tally
 from colonnade.service.store.store import Store
 from colonnade.service.types import clock
 from colonnade.service.types.problems import Problem, invalid
@@ -42,14 +45,35 @@ from colonnade.service.types.settings import Settings
 _MANY_STREAMS = 256  # New ones, which each take some Python.
 
 
+class Lane(NamedTuple):
+    """What writes must have in common to share a batch."""
+
+    pools: tuple[Runner, ...]
+    convert: Converter | None
+
+    @property
+    def launch_points(self) -> int:
+        return min(pool.pace.launch_points for pool in self.pools)
+
+    @property
+    def has_long_job(self) -> bool:
+        return any(pool.launcher.long_jobs for pool in self.pools)
+
+
+class Admitted(NamedTuple):
+    batch: Batch
+    admission: Admission
+    late: LatePoints | None
+    rows: Rows  # The admitted points, by stream.
+
+
 @dataclass
 class Scored:
     """A batch between its two stages."""
 
     writes: Sequence[Write]
-    batch: Batch
-    admission: Admission
-    rows: Rows  # The admitted points, by stream.
+    admitted: Admitted
+    is_heavy: bool  # Its work on columns is done in threads, and not on the event loop.
     arrived: int
     refused: dict[int, Problem]  # By place in the batch's handles.
     receipts: Awaitable[list[receipts.Receipt | None]] | None
@@ -64,6 +88,7 @@ class Writer:
     placement: Placement
     recovery: Recovery
     groups: Supervisor
+    scheduler: Scheduler
     store: Store
     follower: Follower
     metrics: LiveMetrics
@@ -71,18 +96,19 @@ class Writer:
     pauses: Pauses
     initial_settings: Callable[[str], Settings] = field(repr=False)
 
-    def shared_pool(self, write: Write) -> Runner | None:
-        """The one that has all of a write's streams loaded, if the write can share a batch."""
-        pools, state = self.groups.pools, self.registry.state
-        if write.is_long or write.submission.fields or not len(write.handles):
+    def lane(self, write: Write) -> Lane | None:
+        """None if the write cannot share a batch: it is long, or must wait for a load."""
+        pools, handles = self.groups.pools, write.handles
+        if write.is_long or write.submission.fields or not len(handles):
             return None
-        pool = pools[state["pool"][write.handles[0]]]
-        if (state["generation"][write.handles] != pool.generation).any():
-            return None
+        generations = np.array([pool.generation for pool in pools])
+        used = _pools_used(self.registry.state, handles, generations)
         try:
-            return None if write.key and self.store.receipt(write.key) else pool
+            if not used or (write.key and self.store.receipt(write.key)):
+                return None
         except sqlite3.Error:
             return None  # `alone` meets it again, and fails only this write.
+        return Lane(tuple(pools[index] for index in used), write.convert)
 
     async def alone(self, write: Write) -> Outcome:
         if write.key is None or (stored := self.store.receipt(write.key)) is None:
@@ -92,30 +118,33 @@ class Writer:
         return Outcome(await asyncio.to_thread(replies.repeat, *earlier), {})
 
     async def run(self, writes: Sequence[Write]) -> Scored:
-        stages, heavy, pools = self.metrics.stages, is_heavy(writes), self.groups.pools
-        since, arrived = stages.passed("wait", writes[0].queued), max(w.arrived for w in writes)
+        stages, pools, first = self.metrics.stages, self.groups.pools, writes[0]
+        since, arrived = stages.passed("wait", first.queued), max(w.arrived for w in writes)
         self.store.check_space()
-        batch = await off_loop(heavy, Batch.of, writes)
-        refused = await self._create(writes[0].submission.ids, batch.handles)
-        self._refuse(writes, refused)
-        admission, late = await self._admit(batch, refused, arrived, heavy)
+        joined, refused = cache(partial(Batch.of, writes)), dict[int, Problem]()
+        heavy = self._is_heavy(writes, joined, arrived)
+        if len(writes) == 1 and not self.registry.state["stored"][first.handles].all():
+            refused = await self._create(first.submission.ids, await off_loop(heavy, joined))
+            self._refuse(writes, refused)
+        admitted = await off_loop(heavy, self._admit, joined, refused, arrived)
+        batch = admitted.batch
+        self._note_ends(writes, admitted)
         since = stages.passed("admit", since)
 
-        demand = Demand(len(batch.handles), may_surge=writes[0].partial)
-        left = await self.recovery.load(admission.handles, pools, demand)
+        demand = Demand(len(batch.handles), may_surge=bool(first.convert))
+        left = await self.recovery.load(admitted.admission.handles, pools, demand)
         if left.refused:
             places = np.flatnonzero(np.isin(batch.handles, list(left.refused)))
             unloaded = {place: left.refused[batch.handles[place]] for place in places.tolist()}
             self._refuse(writes, unloaded)
             refused |= unloaded
-            admission, late = await self._admit(batch, refused, arrived, heavy)
+            admitted = await off_loop(heavy, self._admit, joined, refused, arrived)
         since = stages.passed("load", since)
 
-        # Hashing a large request takes about as long as scoring it, so the two go side by side.
-        hashing = asyncio.create_task(asyncio.to_thread(_receipts, writes)) if heavy else None
-        rows = await off_loop(heavy, admission.rows, batch, self.registry.progress)
-        placed = admission.handles, admission.offsets, rows
-        await off_loop(self.pauses.has_windows, self.pauses.mark, *placed)
+        hashing = None
+        if heavy and any(write.key for write in writes):  # It takes about as long as scoring.
+            hashing = asyncio.get_running_loop().run_in_executor(None, _receipts, writes)
+        _, admission, late, rows = admitted
         if late:
             own = [self.registry.settings[h] for h in admission.handles[late.counts > 0].tolist()]
             await asyncio.to_thread(late.judge, rows, admission.offsets, own)
@@ -127,52 +156,73 @@ class Writer:
                 raise no_memory(error) from None
             raise
         since = stages.passed("score", since)
-        return Scored(writes, batch, admission, rows, arrived, refused, hashing, since)
+        return Scored(writes, admitted, heavy, arrived, refused, hashing, since)
 
     async def commit(self, scored: Scored) -> list[Outcome]:
+        (batch, admission, _, _), writes = scored.admitted, scored.writes
         try:
             reply = await self._commit(scored)
         except BaseException:
-            self.placement.invalidate(scored.admission.handles)
+            self.placement.invalidate(admission.handles)
             raise
+        statuses = reply.records["status"]
+        self.metrics.count_points(statuses)
+        if made := batch.converted:
+            self.registry.state["ended"][batch.handles[made.ended]] = True  # Its points undid that.
+            await asyncio.to_thread(made.remember, statuses, scored.refused)
         self.metrics.stages.passed("commit", scored.since)
-        self.metrics.count_points(reply.records["status"])
-        if len(scored.writes) == 1:
-            return [Outcome(reply, scored.refused)]
-        ends = np.cumsum([len(write.submission) for write in scored.writes]).tolist()
-        return [Outcome(reply.run(*run), {}) for run in zip([0, *ends], ends, strict=False)]
+        ends = accumulate((0 if made else len(write.submission) for write in writes), initial=0)
+        return [Outcome(reply.run(*run), scored.refused) for run in pairwise(ends)]
 
-    async def _create(self, ids: Ids, handles: Handles) -> dict[int, Problem]:
-        """Begin the streams that are new, which a shared batch never has. Returns the refused."""
-        places = np.flatnonzero(~self.registry.state["stored"][handles])
-        if not len(places):
-            return {}
+    def _is_heavy(self, writes: Sequence[Write], joined: Callable[[], Batch], now: int) -> bool:
+        """Whether a batch is large, or may wait for a lock or the disk."""
+        if writes[0].convert or self.pauses.has_windows or is_large(writes):
+            return True
+        return self._decide(joined(), {}, now).needs_history
+
+    async def _create(self, ids: Ids, batch: Batch) -> dict[int, Problem]:
+        """Begin the streams that are new and have points. Returns the refused."""
+        handles = batch.handles
+        has_points = tally(batch.index, len(handles)) > 0
+        places = np.flatnonzero(has_points & ~self.registry.state["stored"][handles])
 
         def choose() -> list[Problem | Settings]:
             return [id_problem(each) or self.initial_settings(each) for each in ids.take(places)]
 
         chosen = await off_loop(len(places) >= _MANY_STREAMS, choose)
-        is_sound = np.array([isinstance(each, Settings) for each in chosen])
+        is_sound = np.array([isinstance(each, Settings) for each in chosen], np.bool_)
         self.registry.begin(
             handles[places[is_sound]], [c for c in chosen if isinstance(c, Settings)]
         )
         placed = zip(places.tolist(), chosen, strict=True)
         return {place: why for place, why in placed if isinstance(why, Problem)}
 
+    def _note_ends(self, writes: Sequence[Write], admitted: Admitted) -> None:
+        """Before any load, so that their slots can go to successors in this very request."""
+        batch = admitted.batch
+        if batch.converted and len(ended := batch.handles[batch.converted.ended]):
+            self.registry.state["ended"][ended] = True
+            unused = np.setdiff1d(ended, admitted.admission.handles)
+            for write in writes:
+                self.scheduler.spare(write, unused)
+
     def _refuse(self, writes: Sequence[Write], refused: dict[int, Problem]) -> None:
         if refused and len(writes) == 1:
             self.metrics.count_refusals(refused.values())
-        if refused and not (len(writes) == 1 and writes[0].partial):
+        if refused and not (len(writes) == 1 and writes[0].convert):
             raise next(iter(refused.values())).again()
 
-    async def _admit(
-        self, batch: Batch, refused: dict[int, Problem], now: int, heavy: bool
-    ) -> tuple[Admission, LatePoints | None]:
-        admission = await off_loop(heavy, self._decide, batch, refused, now)
-        if admission.is_sorted:
-            return admission, None
-        known = self.registry.progress, self.store.history(), now
-        return await asyncio.to_thread(late_points.sort_out, batch, admission, *known)
+    def _admit(
+        self, joined: Callable[[], Batch], refused: dict[int, Problem], now: int
+    ) -> Admitted:
+        batch, late = joined(), None
+        admission = self._decide(batch, refused, now)
+        if not admission.is_sorted:
+            known = self.registry.progress, self.store.history(), now
+            admission, late = late_points.sort_out(batch, admission, *known)
+        rows = admission.rows(batch, self.registry.progress)
+        self.pauses.mark(admission.handles, admission.offsets, rows)
+        return Admitted(batch, admission, late, rows)
 
     def _decide(self, batch: Batch, refused: dict[int, Problem], now: int) -> Admission:
         is_refused = np.zeros(len(batch.handles), np.bool_)
@@ -228,35 +278,27 @@ class Writer:
             deferred = left.deferred
 
     async def _commit(self, scored: Scored) -> Rows:
-        registry, store, rows, arrived = self.registry, self.store, scored.rows, scored.arrived
-        handles, offsets = scored.admission.handles, scored.admission.offsets
-        needs_history = len(rows) < len(scored.batch) and bool(len(scored.admission.duplicates()))
-        history = store.history() if needs_history else None
+        registry, store, arrived = self.registry, self.store, scored.arrived
+        batch, admission, _, rows = scored.admitted
+        handles, offsets = admission.handles, admission.offsets
         hashed = await scored.receipts if scored.receipts else _receipts(scored.writes)
         unstored = handles[~registry.state["stored"][handles]]
 
-        def prepare() -> tuple[Rows, list[receipts.Stored], list[alerts.AlertRow]]:
-            keys = registry.progress["key"][scored.batch.handles]
-            reply = replies.assemble(scored.batch, scored.admission, keys, rows, history)
-            return reply, self._summarise(scored, hashed, keys), alerts.gather(rows, arrived)
+        def prepare() -> tuple[Rows, list[receipts.Stored], list[alerts.AlertRow], Packed]:
+            keys = registry.progress["key"][batch.handles]
+            history = store.history() if admission.needs_history else None
+            reply = replies.assemble(batch, admission, keys, rows, history)
+            stored = self._summarise(scored, hashed, keys)
+            return reply, stored, alerts.gather(rows, arrived), store.pack(rows)
 
-        if len(rows.entries) or rows.records.words.nbytes >= FILE_BYTES // 2:
-            packing = asyncio.get_running_loop().run_in_executor(None, store.pack, rows)
-            heavy = needs_history or scored.receipts is not None
-            (reply, stored, raised), packed = await asyncio.gather(
-                off_loop(heavy, prepare), packing
-            )
-        else:
-            reply, stored, raised = await off_loop(needs_history, prepare)
-            packed = store.pack(rows)
-        attachments = [write.attach for write in scored.writes if write.attach]
+        reply, stored, raised, packed = await off_loop(scored.is_heavy, prepare)
 
         def write(db: sqlite3.Connection) -> None:
             if len(unstored):
                 catalog.insert(db, registry.entries(unstored))
             alerts.insert(db, raised)
-            for attach in attachments:
-                attach(db)
+            if batch.converted:
+                batch.converted.save(db)
 
         def applied(number: int) -> None:
             advance(registry.progress, handles, offsets, rows.records.words, arrived)
@@ -267,7 +309,7 @@ class Writer:
         scored.since = self.metrics.stages.passed("pack", scored.since)
         if len(rows):
             await store.append(rows, packed, arrived, stored, write, applied)
-        elif stored or attachments:
+        elif stored or batch.converted:
             await store.journal.commit(partial(_without_points, stored, write))
         return reply
 
@@ -276,15 +318,29 @@ class Writer:
     ) -> list[receipts.Stored]:
         if not any(hashed):
             return []
-        positions, stored = self.registry.progress["position"][scored.batch.handles], []
+        batch, admission, _, _ = scored.admitted
+        positions, stored = self.registry.progress["position"][batch.handles], []
         rows = streams = slice(0, 0)
         for write, receipt in zip(scored.writes, hashed, strict=True):
             rows = slice(rows.stop, rows.stop + len(write.submission))
             streams = slice(streams.stop, streams.stop + len(write.handles))
             if receipt:
-                own = scored.admission.verdicts[rows], keys[streams], positions[streams]
+                own = admission.verdicts[rows], keys[streams], positions[streams]
                 stored.append(receipt.stored(scored.arrived, replies.summarise(*own)))
         return stored
+
+
+@jit
+def _pools_used(state: Table, handles: Handles, generations: Index) -> list[int]:
+    """Empty unless all these streams are loaded."""
+    is_used = np.zeros(len(generations), np.bool_)
+    for handle in handles:
+        pool = state[handle]["pool"]
+        if state[handle]["generation"] != generations[pool]:
+            is_used[:] = False
+            break
+        is_used[pool] = True
+    return [pool for pool in range(len(is_used)) if is_used[pool]]
 
 
 def _check_fields(slots: Index, stops: Index, offsets: Index, rows: Rows, pool: StreamPool) -> None:

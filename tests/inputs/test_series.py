@@ -31,11 +31,12 @@ class Receiver:
     def send(self, *samples, name="x_total", commit=True):
         messages = [series({"__name__": name, "pod": p}, (1000 * t, v)) for p, t, v in samples]
         request = read_request(body(*messages), 1 << 20, 1 << 20)
-        self.last = made = self.table.convert(self.router.sort_out(request, NOW), NOW)
+        made = self.table.convert(sorted_out := self.router.sort_out(request, NOW), NOW)
+        self.ended = sorted_out.ids.take(made.ended)
         if commit:
             self.log.append(self.connection, made.changed, NOW)
             self.table.update(made.changed)
-        seconds, values = made.submission.timestamps // 10**6, made.submission.values
+        seconds, values = made.timestamps // 10**6, made.values
         return list(zip(seconds.tolist(), values.tolist(), strict=True))
 
     def gauges(self, *samples):
@@ -74,7 +75,7 @@ def test_a_stale_marker_ends_the_series_and_is_never_scored():
     receiver = Receiver()
     receiver.send(("a", 10, 100.0), ("b", 10, 100.0))
     assert receiver.send(("a", 20, STALE)) == []
-    assert receiver.last.ended.tolist() == ['x_total{pod="a"}']
+    assert receiver.ended.tolist() == ['x_total{pod="a"}']
     assert receiver.send(("a", 900, 500.0), ("a", 910, 520.0)) == [(910, 2.0)]
 
 
@@ -115,7 +116,7 @@ def test_a_merged_stream_outlives_its_pod(marker):
     points = []
     for sample in sent:
         points += receiver.send(sample)
-        assert receiver.last.ended.tolist() == []
+        assert receiver.ended.tolist() == []
     times, values = np.array(points).T
     assert set(values) == {2.0}
     assert times[-1] == 193 and np.diff(times).min() == 10

@@ -3,10 +3,10 @@
 import asyncio
 import collections
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +16,10 @@ from colonnade.service.alerting.alerter import Alerter
 from colonnade.service.alerting.rules import Rules
 from colonnade.service.inputs.histograms import stage
 from colonnade.service.inputs.histograms.routing import Arrivals
-from colonnade.service.inputs.prometheus.gathering import Gathering
 from colonnade.service.inputs.prometheus.labelled import LabelledSamples, digest
-from colonnade.service.inputs.prometheus.rates import OUTCOMES
+from colonnade.service.inputs.prometheus.rates import OUTCOMES, Floats, Integers
 from colonnade.service.inputs.prometheus.router import Fault, Router, Samples
 from colonnade.service.inputs.prometheus.series import SCHEMA, Conversion, SeriesLog, SeriesTable
-from colonnade.service.inputs.prometheus.turns import SampleTurns
 from colonnade.service.inputs.prometheus.wire import (
     MalformedBodyError,
     OversizedBodyError,
@@ -30,16 +28,14 @@ from colonnade.service.inputs.prometheus.wire import (
 from colonnade.service.live.core import Core
 from colonnade.service.live.ids import Ids
 from colonnade.service.live.observer import Observer
-from colonnade.service.live.submission import MAX_STREAMS, REFUSED, Outcome
-from colonnade.service.live.turns import off_loop
+from colonnade.service.live.submission import MAX_STREAMS, REFUSED, Submission
+from colonnade.service.store import rows
 from colonnade.service.types import clock
 from colonnade.service.types.points import Status
 from colonnade.service.types.problems import RETRYABLE, Problem, quote, too_large
 
 FAULTS_NAMED = 3
 TIDYING_SECONDS = 600
-_HEAVY_SERIES = 10_000  # Fewer are remembered in less than a millisecond.
-_GATHERED_SAMPLES = 40_000  # More would leave the stages too few batches to overlap.
 
 
 class RemoteWrite(Observer):
@@ -55,8 +51,7 @@ class RemoteWrite(Observer):
         # All exist from the start, or their first increase would not be seen.
         self._counters = {outcome: samples.labels(outcome) for outcome in (*OUTCOMES, "dropped")}
         self._table, self._log = SeriesTable(), SeriesLog()
-        self._turns, self._gathering = SampleTurns(), Gathering(self._store_together, self._room)
-        self._waiting = 0  # Samples.
+        self._waiting = 0  # Samples, of histograms too.
         self.histograms = stage.Histograms(core)
 
     def use(self, rules: Rules) -> None:
@@ -97,9 +92,6 @@ class RemoteWrite(Observer):
             await asyncio.to_thread(self._table.forget_idle, _now())
             await asyncio.sleep(TIDYING_SECONDS)
 
-    async def drain(self) -> None:
-        await self._turns.drain()
-
     async def receive(self, body: bytes, version: int = 1) -> tuple[int, int]:
         """Store all that can be stored, and then raise a Problem if anything was refused.
 
@@ -123,20 +115,33 @@ class RemoteWrite(Observer):
         """Commit the points that samples of any source make, and return what was refused.
 
         `read` is called in a thread. After a Problem with status 503, the same may be sent again.
-        `tally` takes the number of samples of each outcome.
+        `tally` takes the numbers of samples that were `dropped` and `refused`.
         """
-        latest = _now() + int(self._core.config.max_future * 1000)
-        samples = await asyncio.to_thread(lambda: self.router.sort_out(read(), latest))
-        if self._waiting > self._core.config.max_queued_points:
+        core = self._core
+        latest = _now() + int(core.config.max_future * 1000)
+
+        def sort_out() -> tuple[Samples, list[_Request]]:
+            samples = replace(self.router.sort_out(read(), latest), tally=tally)
+            # A write needs a slot for each of its streams, and a rollout can bring twice as many.
+            requests = list(map(_Request.of, samples.parts(min(core.slots(), MAX_STREAMS))))
+            for request in requests:
+                core.registry.table.find(request.ids)  # Remembered, which spares the event loop.
+            return samples, requests
+
+        samples, requests = await asyncio.to_thread(sort_out)
+        if self._waiting > core.config.max_queued_points:
             raise _try_again("too many samples are waiting to be scored")
-        arrivals = samples.histograms
+        faults, arrivals = list(samples.faults), samples.histograms
         self._waiting += (size := len(samples.times) + len(arrivals or ()))
         try:
-            store = partial(self._store, replace(samples, tally=tally))
-            faults = await self._turns.run(samples.table, samples.streams, store)
+            for request in requests:
+                refused = (await core.write(request, convert=self._convert)).refused
+                faults += [(request.ids[place], why.detail) for place, why in refused.items()]
             if arrivals:
                 faults += await self._store_histograms(arrivals, tally)
             return faults
+        except Problem as problem:
+            raise _try_again(problem.detail) if problem.status in RETRYABLE else problem from None
         finally:
             self._waiting -= size
 
@@ -146,10 +151,7 @@ class RemoteWrite(Observer):
         async def store(derived: LabelledSamples) -> list[Fault]:
             return await self.ingest(lambda: derived, tally) if len(derived.values) else []
 
-        try:
-            faults = await self.histograms.ingest(arrivals, store)
-        except Problem as problem:
-            raise _try_again(problem.detail) if problem.status in RETRYABLE else problem from None
+        faults = await self.histograms.ingest(arrivals, store)
         self._counters["absorbed"].inc(len(arrivals))
         return faults
 
@@ -162,68 +164,63 @@ class RemoteWrite(Observer):
         except OversizedBodyError as error:
             raise too_large(str(error)) from None
 
-    async def _store(self, samples: Samples) -> list[Fault]:
-        faults = await self._gathering.store(samples) if samples.tally is None else None
-        return [*samples.faults, *(await self._store_alone(samples) if faults is None else faults)]
+    def _convert(self, requests: Sequence["_Request"]) -> "_Rates":
+        parts = [request.samples for request in requests]
+        made = self._table.convert(Samples.join(parts) if len(parts) > 1 else parts[0], _now())
+        return _Rates(parts, made, self._table, self._log, self._counters)
 
-    def _room(self) -> int:
-        return min(self._core.launch_points(), _GATHERED_SAMPLES)
 
-    async def _store_together(self, requests: list[Samples]) -> list[Fault] | None:
-        """Only if none would have to wait for a load or a long job, which would hold up all."""
-        samples, made = await asyncio.to_thread(self._convert, requests)
-        return await self._write(samples, made) if self._core.is_prompt(made.submission) else None
+@dataclass(frozen=True, kw_only=True)
+class _Request(Submission):
+    """Samples, as they wait in line for their streams."""
 
-    async def _store_alone(self, samples: Samples) -> list[Fault]:
-        """A write needs a slot for each of its streams, and a rollout can bring twice as many."""
-        most, faults = min(self._core.slots(), MAX_STREAMS), []
-        for part in await off_loop(len(samples.streams) > most, lambda: list(samples.parts(most))):
-            faults += await self._write(*await asyncio.to_thread(self._convert, [part]))
-        return faults
+    samples: Samples
 
-    async def _write(self, samples: Samples, made: Conversion) -> list[Fault]:
-        core = self._core
-        if made.ended:
-            core.idle(made.ended)  # Their slots can go to successors in this very request.
-        remember = partial(self._log.append, records=made.changed, now=_now())
-        try:
-            outcome = await core.write(made.submission, partial=True, attach=remember)
-        except Problem as problem:
-            raise _try_again(problem.detail) if problem.status in RETRYABLE else problem from None
-        if made.ended:
-            core.idle(made.ended)  # A stream's last point, if it was here, has undone that.
-        heavy = len(made.changed.series) >= _HEAVY_SERIES or bool(outcome.refused)
-        return await off_loop(heavy, self._settle, samples, made, outcome)
+    @classmethod
+    def of(cls, samples: Samples) -> Self:
+        index = samples.streams[samples.owners]
+        return cls(samples.ids, index, samples.times, samples.values, samples=samples)
 
-    def _convert(self, requests: list[Samples]) -> tuple[Samples, Conversion]:
-        samples = Samples.join(requests) if len(requests) > 1 else requests[0]
-        made = self._table.convert(samples, _now())
-        # The ids remember their handles, which spares the event loop.
-        self._core.registry.table.find(made.submission.ids)
-        return samples, made
 
-    def _settle(self, samples: Samples, made: Conversion, outcome: Outcome) -> list[Fault]:
-        """Remember the series whose points were committed."""
-        changed, statuses = made.changed, outcome.rows.records["status"]
-        ids = made.submission.ids
-        refused = [(ids[place], why.detail) for place, why in outcome.refused.items()]
-        self._table.update(changed.without([name for name, _ in refused]) if refused else changed)
-        self._count(samples, made, np.delete(statuses, made.owed) if len(made.owed) else statuses)
-        return refused
+@dataclass(frozen=True)
+class _Rates:
+    """The points of a batch of requests, and what follows from their commit."""
 
-    def _count(self, samples: Samples, made: Conversion, statuses: NDArray[np.uint8]) -> None:
-        outcomes = np.bincount(made.outcomes, minlength=len(OUTCOMES)).tolist()
-        points = np.bincount(statuses, minlength=REFUSED + 1).tolist()
-        counts = dict(zip(OUTCOMES, outcomes, strict=True), dropped=samples.dropped)
-        lost, repeated = points[REFUSED], points[Status.DUPLICATE]
-        counts["point"] -= lost + repeated
-        counts["refused"] += lost + samples.refused
-        counts["repeated"] += repeated
-        if samples.tally is not None:
-            samples.tally.update(counts)
+    parts: list[Samples]
+    made: Conversion
+    table: SeriesTable
+    log: SeriesLog
+    counters: dict[str, Counter]
+
+    @property
+    def points(self) -> tuple[rows.Index, Integers, Floats]:
+        return self.made.streams, self.made.timestamps, self.made.values
+
+    @property
+    def ended(self) -> rows.Index:
+        return self.made.ended
+
+    def save(self, db: sqlite3.Connection) -> None:
+        self.log.append(db, self.made.changed, _now())
+
+    def remember(self, statuses: NDArray[np.uint8], refused: Collection[int]) -> None:
+        """Streams are refused only when a request goes alone."""
+        changed, lost = self.made.changed, [self.parts[0].ids[place] for place in refused]
+        self.table.update(changed.without(lost) if lost else changed)
+        owed = self.made.owed
+        points = rows.tally(np.delete(statuses, owed), REFUSED + 1).tolist()
+        left_out, repeated = points[REFUSED], points[Status.DUPLICATE]
+        outcomes = rows.tally(self.made.outcomes, len(OUTCOMES)).tolist()
+        counts = collections.Counter(dict(zip(OUTCOMES, outcomes, strict=True)))
+        counts.update(point=-left_out - repeated, repeated=repeated)
+        for part in self.parts:
+            own = {"dropped": part.dropped, "refused": part.refused + left_out}
+            counts.update(own)
+            if part.tally is not None:
+                part.tally.update(own)
         for outcome, count in counts.items():
             if count:
-                self._counters[outcome].inc(count)
+                self.counters[outcome].inc(count)
 
 
 @asynccontextmanager
@@ -240,7 +237,6 @@ async def open_remote_write(core: Core, alerter: Alerter) -> AsyncIterator[Remot
     finally:
         forgetting.cancel()
         tidying.cancel()
-        await remote_write.drain()
 
 
 def _now() -> int:

@@ -30,7 +30,7 @@ from colonnade.service.inputs.prometheus.labelled import (
 )
 from colonnade.service.inputs.prometheus.rates import MERGES, NEVER, SERIES, Floats, Series
 from colonnade.service.live.ids import UNKNOWN, Ids, IdTable, Integers
-from colonnade.service.store.rows import opaque
+from colonnade.service.store.rows import Index, opaque
 from colonnade.service.types.labels import stream_id
 
 CACHE_BYTES = 256 << 20
@@ -47,8 +47,8 @@ _NO_RECORD = (0,) * len(SERIES.descr)
 
 @dataclass(frozen=True)
 class Samples:
-    table: IdTable  # The router's own, not the registry's.
-    streams: Integers  # Handles in `table`. This and `blanks` have one for each series kept.
+    ids: Ids  # Of their streams, each once.
+    streams: Index  # Places in `ids`. This and `blanks` have one for each series kept.
     blanks: Series  # Its record before any sample.
     owners: Integers  # For each sample, an index into those two.
     times: Integers
@@ -62,12 +62,14 @@ class Samples:
 
     @classmethod
     def join(cls, parts: Sequence["Samples"]) -> "Samples":
-        """They must share a table, and no stream. Their faults are left out."""
+        """They must share no stream. Their faults are left out."""
         firsts = accumulate((len(part.streams) for part in parts), initial=0)
+        places = accumulate((len(part.ids) for part in parts), initial=0)
+        ids = Ids.join([part.ids for part in parts])
         has_starts = any(part.starts is not None for part in parts)
         return cls(
-            parts[0].table,
-            np.concatenate([part.streams for part in parts]),
+            ids,
+            np.concatenate([part.streams + at for part, at in zip(parts, places, strict=False)]),
             np.concatenate([opaque(part.blanks) for part in parts]).view(SERIES),
             np.concatenate([part.owners + at for part, at in zip(parts, firsts, strict=False)]),
             np.concatenate([part.times for part in parts]),
@@ -81,22 +83,20 @@ class Samples:
     def all_starts(self) -> Integers:
         return np.zeros_like(self.times) if self.starts is None else self.starts
 
-    def ids(self, series: Integers) -> Ids:
-        return self.table.ids(self.streams[series])
-
     def parts(self, most_streams: int) -> Iterator["Samples"]:
         """At least one. Only the first has the counts."""
-        if len(self.streams) <= most_streams:
+        if len(self.ids) <= most_streams:
             yield self
             return
-        places = np.unique(self.blanks["stream"], return_inverse=True)[1] // most_streams
         whole = self
-        for place in range(places.max() + 1):
-            series = places == place
+        for first in range(0, len(self.ids), most_streams):
+            stop = min(first + most_streams, len(self.ids))
+            series = (self.streams >= first) & (self.streams < stop)
             own = series[self.owners]
             yield replace(
                 whole,
-                streams=self.streams[series],
+                ids=self.ids.take(np.arange(first, stop)),
+                streams=self.streams[series] - first,
                 blanks=self.blanks.compress(series),
                 owners=(np.cumsum(series) - 1)[self.owners[own]],
                 times=self.times[own],
@@ -148,10 +148,9 @@ class Router:
             faults, refused = [*faults, *dict.fromkeys(unfit)], refused + len(unfit)
         sent = len(request.series) + len(request.histograms) + request.dropped
         dropped = sent - len(series) - len(arrivals) - refused
-        columns = streams, known.blanks.take(handles), series, times, values
-        return Samples(
-            known.table, *columns, faults, refused, dropped, starts=starts, histograms=arrivals
-        )
+        ids, places = known.table.ids(streams).distinct(len(streams))
+        columns = ids, places, known.blanks.take(handles), series, times, values
+        return Samples(*columns, faults, refused, dropped, starts=starts, histograms=arrivals)
 
     def _take_whole(
         self, histograms: Iterable[HistogramSample], latest: int, arrivals: Arrivals

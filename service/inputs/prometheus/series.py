@@ -27,14 +27,13 @@ from colonnade.service.inputs.prometheus.rates import (
     POINT,
     SERIES,
     STALE,
+    Floats,
     Integers,
     Series,
     convert,
 )
 from colonnade.service.inputs.prometheus.router import Samples
-from colonnade.service.live.ids import Ids
-from colonnade.service.live.submission import Submission
-from colonnade.service.store.rows import opaque, spans
+from colonnade.service.store.rows import Index, opaque, spans
 
 SCHEMA = [
     f"CREATE TABLE IF NOT EXISTS {table} (id INTEGER PRIMARY KEY, records BLOB NOT NULL)"
@@ -43,8 +42,6 @@ SCHEMA = [
 
 FORGET_AFTER_MS = 86_400_000
 LOG_RECORDS = 100_000  # The log is compacted when it has this many, or thrice the live ones.
-
-_NO_IDS = Ids.of([])
 
 
 class Records(NamedTuple):
@@ -60,11 +57,13 @@ class Records(NamedTuple):
 
 @dataclass(frozen=True)
 class Conversion:
-    submission: Submission
+    streams: Index  # For each point, a place in the samples' ids.
+    timestamps: Integers  # In microseconds.
+    values: Floats
     outcomes: Integers  # One for each sample, in no order.
-    owed: Integers  # The rows of `submission` whose samples came in earlier requests.
+    owed: Integers  # The points whose samples came in earlier requests.
     changed: Records
-    ended: Ids  # Streams whose last series has ended.
+    ended: Index  # Likewise the streams whose last series has ended.
 
 
 class _Sorted:
@@ -116,14 +115,15 @@ class SeriesTable:
             at = points.searchsorted(extra.owners)
             times, values = np.insert(times, at, extra.times), np.insert(values, at, extra.values)
             points, owed = np.insert(points, at, extra.owners), at + np.arange(len(at))
-        firsts, touched[members] = run_starts(streams[members[points]]), True
-        ids, index = samples.ids(owners[points[firsts]]), np.cumsum(firsts, dtype=np.int32) - 1
+        touched[members] = True
         return Conversion(
-            Submission(ids, index, times * 1000, values),
+            samples.streams[owners[points]],
+            times * 1000,
+            values,
             outcomes,
             owed,
             Records(series if touched.all() else series.compress(touched), kept),
-            samples.ids(stale) if len(stale) else _NO_IDS,
+            samples.streams[stale],
         )
 
     def _settle_late(

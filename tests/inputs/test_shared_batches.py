@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from colonnade.service.inputs.prometheus import gathering
+from colonnade.service.live import loop, writer
 from colonnade.service.live.ids import Ids
 from colonnade.service.types.problems import Problem
 from support.fleet import history, scraped
@@ -34,13 +34,13 @@ def launches(http):
 
 async def gathered(http, monkeypatch, requests):
     """A task for each, once all are waiting."""
-    remote_write = http.app.state.remote_write
-    monkeypatch.setattr(gathering, "AT_ONCE", 0)
-    tasks = [asyncio.create_task(remote_write.receive(body(*each))) for each in requests]
-    while len(remote_write._gathering._waiting) < len(tasks):
-        await asyncio.sleep(0.001)
-    monkeypatch.setattr(gathering, "AT_ONCE", 1)
-    remote_write._gathering._start()
+    remote_write, own = http.app.state.remote_write, http.app.state.core.loop
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "_BATCHES_RUNNING", 0)
+        tasks = [asyncio.create_task(remote_write.receive(body(*each))) for each in requests]
+        while own.queued_writes < len(tasks):
+            await asyncio.sleep(0.001)
+    own.step()
     return tasks
 
 
@@ -70,15 +70,14 @@ def test_they_share_a_launch_and_each_is_told_only_its_own_faults(http, monkeypa
 
 
 def test_a_failure_is_only_that_of_the_request_at_fault(http, monkeypatch):
-    core = http.app.state.core
-    original = core.write
+    original = writer.Writer.run
 
-    def refuse_c(submission, **options):
-        if "c" in submission.ids.tolist():
+    def refuse_c(self, writes):
+        if any("c" in write.submission.ids.tolist() for write in writes):
             raise Problem(422, "invalid", "not this one")
-        return original(submission, **options)
+        return original(self, writes)
 
-    monkeypatch.setattr(core, "write", refuse_c)
+    monkeypatch.setattr(writer.Writer, "run", refuse_c)
     requests = [[series(name, (NOW + 2000, 4.0))] for name in ("a_total", "c")]
     sound, failed = send_together(http, monkeypatch, *requests)
     assert sound == (1, 0) and failed.status == 422
@@ -100,3 +99,21 @@ def test_a_stream_in_a_long_job_holds_up_only_its_own_request(http, monkeypatch)
 
     assert http.portal.call(send)
     assert (values(http, "c"), values(http, "d")) == ([0, 1, 4], [0, 1, 4, 5])
+
+
+def test_requests_for_one_counter_take_turns_so_each_rate_has_the_sample_before(http):
+    async def send():
+        remote_write, own = http.app.state.remote_write, http.app.state.core.loop
+        release, tasks = asyncio.Event(), []
+        job = own.run(Ids.of(["a_total"]), lambda _: release.wait())
+        for step, total in ((2, 4.0), (3, 9.0), (4, 16.0)):
+            sent = body(series("a_total", (NOW + 1000 * step, total)))
+            tasks.append(asyncio.create_task(remote_write.receive(sent)))
+            while own.queued_writes < len(tasks):
+                await asyncio.sleep(0.001)
+        tasks[0].cancel()  # Its client has gone.
+        release.set()
+        await asyncio.gather(job, *tasks[1:])
+
+    http.portal.call(send)
+    assert values(http, "a_total") == [1, 3, 5, 7]
