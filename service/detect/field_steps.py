@@ -87,12 +87,12 @@ def judge(
     """The same rows, with a raw score for each entry."""
     stream, own, known = streams[0], options[0], 0
     scratch: Record = np.zeros(len(fields), READING)
-    found = np.zeros(1, FOUND)[0]
-    joined, members = np.zeros(1, VERDICT)[0], np.arange(len(fields))
+    finds, verdicts, members = np.zeros(1, FOUND), np.zeros(1, VERDICT), np.arange(len(fields))
     while known < len(fields) and fields[known].judged:
         known += 1
     for row in range(len(timestamps)):
         first, stop, total = offsets[row], offsets[row + 1], 0.0
+        found, joined = finds[0], verdicts[0]
         readings, present = scratch[: stop - first], places[first:stop]
         for entry in range(first, stop):
             named, known = fields[places[entry]], max(known, places[entry] + 1)

@@ -70,7 +70,7 @@ def judge(
     columns: Columns,
     runs: Runs,
 ) -> None:
-    reading, found = np.zeros(1, READING)[0], np.zeros(1, FOUND)[0]
+    readings, finds = np.zeros(1, READING), np.zeros(1, FOUND)
     begin, end = take_run(runs)
     while begin < end:
         for index in range(begin, end):
@@ -79,7 +79,8 @@ def judge(
                 prefetch(following, offset)
             stream, own = streams[slots[index]], options[slots[index]]
             for row in range(offsets[index], offsets[index + 1]):
-                sample = samples[row]
+                # Numba frees an array after its last use, even if a record still points into it.
+                sample, reading, found = samples[row], readings[0], finds[0]
                 search(stream.recall, sample.value, sample.is_joined, found)
                 judge_number(stream.field, own, sample, raw_score[row], found, reading)
                 if reading.is_forgotten:
