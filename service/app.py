@@ -24,6 +24,7 @@ from colonnade.service.api.routes import (
     incidents,
     maintenance,
     otlp,
+    peers,
     points,
     prometheus,
     relearn,
@@ -44,7 +45,7 @@ from colonnade.service.web.feed import feed_demo
 _ROUTES = (
     *(points, prometheus, otlp),  # Routes are tried in order, so writes come first.
     *(streams, forecast, relearn, history, health),
-    *(incidents, suspects, maintenance, events, rules),
+    *(incidents, suspects, peers, maintenance, events, rules),
     *(backup, docs, web_routes, triage),
 )
 

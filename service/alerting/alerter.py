@@ -67,6 +67,7 @@ class Alerter:
             progress["last_time"],
             clock.now(),
             core.store.history,
+            lambda handles: core.registry.progress["key"][handles],
         )
         self.configurer, self.responses = Configurer(core), Responses(core, self.tracker)
         core.streams.marks_of = self.responses.marks_of
@@ -78,7 +79,7 @@ class Alerter:
     def open_incidents(self, handles: Index) -> Index:
         """The id of each stream's, or 0. Any thread may ask this and the next."""
         of_kind = partial(self.tracker.watchlist.open_incidents, handles)
-        return np.maximum(of_kind("anomaly"), of_kind("silence"))
+        return np.asarray(np.maximum.reduce([*map(of_kind, incidents.KINDS)]))
 
     def muted(self, handles: Index) -> NDArray[np.bool_]:
         """By its setting, or by a maintenance window."""

@@ -71,6 +71,7 @@ class IncidentDocument(BaseModel):
     acknowledged: AcknowledgementDocument | None
     feedback: FeedbackDocument | None
     last_alike: str | None = Field(description="For a `shape`: when it last looked most like this.")
+    peers: int | None = Field(description="For a `peer`: how many there are, itself included.")
     event: EventNoteDocument | None = Field(description="The latest that it began soon after.")
 
     @classmethod

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, Self, TypedDict, get_args
 
 import numpy as np
 import orjson
@@ -38,7 +38,8 @@ SETTLING_SECONDS, SETTLING_POINTS = 60, 5  # once the shorter of these has passe
 _LEAST_WIDTH = 0.05  # Of `expected`, where there is no band.
 _GREATEST_DEVIATION = 1e100
 
-Kind = Literal["anomaly", "silence"]
+Kind = Literal["anomaly", "silence", "peer"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 Resolution = Literal["recovered", "accepted", "no_data", "muted", "removed", "expected"]
 Severity = Literal["warning", "critical"]
 Condition = tuple[str, Sequence[object]]  # SQL, and the values for its question marks.
@@ -54,6 +55,7 @@ CAUSES = {
     "trend": "a creeping level",
     "relation": "a break with the other fields",
     "shape": "an unfamiliar shape",
+    "peer": "unlike its peers",
 }
 _ENDINGS = {
     "recovered": "back to normal",
@@ -127,6 +129,7 @@ class Incident:
     acknowledged: Acknowledgement | None = None
     feedback: Feedback | None = None
     last_alike: int | None = None  # For a `shape`: when the stream last looked most like it.
+    peers: int | None = None  # For a `peer`: how many it was last among, itself included.
     event: EventNote | None = None  # That it began soon after.
     stream_key: int = 0  # Tells its stream from a later one with the same id.
     mark: dict[str, Any] | None = None  # What its stream was told to expect.
@@ -238,6 +241,8 @@ class Incident:
         worst, usual = self.worst_value(), self.baseline
         if self.reason == "spike" and worst is not None and usual is not None and worst < usual:
             return "a drop"
+        if self.peers:
+            return f"{'being ' * bool(self.resolution)}unlike its {self.peers - 1:,} peers"
         return CAUSES.get(self.reason, "an anomaly")
 
     def _numbers(self) -> str:
@@ -294,14 +299,23 @@ def read(db: sqlite3.Connection, numbers: list[int]) -> list[Incident]:
     return _parse(db.execute(query, (orjson.dumps(numbers).decode(),)))
 
 
-def expected(db: sqlite3.Connection, stream: str) -> list[Incident]:
+def expected(db: sqlite3.Connection, stream: str, kind: Kind) -> list[Incident]:
     """Those that are marked so, in the order of their marking."""
     query = (
         "SELECT record FROM fleet_incidents WHERE stream = ? "
-        "AND json_extract(record, '$.feedback.expected') "
+        "AND json_extract(record, '$.feedback.expected') AND json_extract(record, '$.kind') = ? "
         "ORDER BY json_extract(record, '$.feedback.at')"
     )
-    return _parse(db.execute(query, (stream,)))
+    return _parse(db.execute(query, (stream, kind)))
+
+
+def spans(db: sqlite3.Connection, stream: str, kind: Kind, since: int) -> list[tuple[int, int]]:
+    """The starts and ends of the stream's resolved incidents that lasted until `since` or later."""
+    query = (
+        f"SELECT started, {ENDED} FROM fleet_incidents "
+        f"WHERE stream = ? AND json_extract(record, '$.kind') = ? AND {ENDED} >= ?"
+    )
+    return db.execute(query, (stream, kind, since)).fetchall()
 
 
 def begun_between(db: sqlite3.Connection, start: int, end: int) -> list[Incident]:

@@ -56,10 +56,11 @@ class Responses:
                     return incident
                 await self._take_back(incident)
             elif expected:
-                if incident.kind != "anomaly":
+                if incident.kind == "silence":
                     cure = "use a maintenance window, or `silence_after`"
                     raise Problem(409, "not_an_anomaly", f"a silence cannot be learned; {cure}")
-                await self._tell_stream(incident, EXPECT, mark := _mark(incident))
+                if incident.kind == "anomaly":  # Peers go by the incident's own record.
+                    await self._tell_stream(incident, EXPECT, mark := _mark(incident))
             feedback = Feedback(at=clock.now(), expected=expected, note=note)
             await self._core.follower.commit(
                 lambda db: self._tracker.give_feedback(db, number, feedback, mark)
@@ -78,11 +79,11 @@ class Responses:
             await follower.commit(lambda db: self._tracker.tick(db, follower.as_of))
 
     async def marks_of(self, stream: str, key: int) -> list[dict[str, Any]]:
-        found = await self._core.follower.read(lambda db: incidents.expected(db, stream))
+        found = await self._core.follower.read(lambda db: incidents.expected(db, stream, "anomaly"))
         return [_mark(incident) for incident in found if incident.stream_key == key]
 
     async def _take_back(self, incident: Incident) -> None:
-        if _is_expected(incident):
+        if _is_expected(incident) and incident.kind == "anomaly":
             try:
                 await self._tell_stream(incident, UNEXPECT, _mark(incident))
             except Problem as problem:

@@ -57,6 +57,9 @@ class Rule(Section):
     silence_after: Duration | None = Field(None, description="The silence that opens one.")
     labels: dict[LabelName, str] = Field({}, description="Added to notifications.")
     group_by: tuple[str, ...] | None = Field(None, description="Labels that relate streams.")
+    peers_across: tuple[str, ...] | None = Field(
+        None, description="Streams whose ids differ only in these labels are compared."
+    )
 
     @cached_property
     def selector(self) -> Selector:
@@ -76,11 +79,14 @@ class Rule(Section):
     def _check_dropped_labels(self) -> Self:
         if NAME in self.drop_labels:
             raise ValueError(f"{NAME} cannot be dropped")
-        if patterns := [label for label in self.drop_labels if set(label) & set("*|")]:
-            raise ValueError(f"drop_labels takes names, and {patterns[0][:60]!r} is a pattern")
+        for key in ("drop_labels", "peers_across"):
+            if patterns := [label for label in getattr(self, key) or () if set(label) & set("*|")]:
+                raise ValueError(f"{key} takes names, and {patterns[0][:60]!r} is a pattern")
+        if self.peers_across and set(self.peers_across) <= set(self.drop_labels):
+            raise ValueError("peers_across needs a label that is not dropped, to tell peers apart")
         lost = {matcher.label for matcher in self.selector.matchers} & set(self.drop_labels)
         of_incidents = self.resolve_after or self.silence_after or self.group_by is not None
-        if lost and (self.settings or self.labels or of_incidents):
+        if lost and (self.settings or self.labels or self.peers_across or of_incidents):
             raise ValueError(
                 f"the stream will have no label {min(lost)!r} to match; "
                 "move what concerns the stream to a rule that matches its remaining labels"
@@ -121,6 +127,7 @@ class Policy:
     resolve_after: int | None = None
     silence_after: int | None = None
     group_by: tuple[str, ...] | None = None
+    peers_across: tuple[str, ...] = ()
 
     def related_by(self, stream: str) -> dict[str, str]:
         """The labels that another stream must share for their incidents to be grouped."""
@@ -181,6 +188,10 @@ class Rules(Section):
     @cached_property
     def has_quantiles(self) -> bool:
         return any(rule.quantiles is not None for rule in self.rules)
+
+    @cached_property
+    def has_peers(self) -> bool:
+        return any(rule.peers_across for rule in self.rules)
 
     @cached_property
     def event_seconds(self) -> int:
@@ -268,6 +279,7 @@ def _policy(every: Sequence[Rule], mask: int) -> Policy:
         duration_seconds(resolve_after) if resolve_after else None,
         duration_seconds(silence_after) if silence_after else None,
         _last(rule.group_by for rule in rules),
+        tuple(sorted(set(_last(rule.peers_across for rule in rules) or ()))),
     )
 
 

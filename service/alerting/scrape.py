@@ -1,7 +1,7 @@
 """The latest scores in Prometheus's text format, under the labels that their series came with."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -16,7 +16,7 @@ LOOKBACK_SECONDS = 300
 
 _MEANINGS = {
     "anomaly_score": "The stream's latest anomaly score, from 0 to 1.",
-    "incident_open": "1 while the stream has an open anomaly incident.",
+    "incident_open": "1 while the stream has an open anomaly or peer incident.",
     "silent": "1 while the stream has an open silence incident, and otherwise absent.",
     "value": "The latest value that was scored: a rate, where the series is a counter.",
     "expected": "What was expected in its place.",
@@ -35,9 +35,10 @@ def exposition(registry: Registry, tracker: Tracker) -> Iterator[bytes]:
     streams, latest = registry.ids_of(handles), latest.take(handles, mode="clip")
     # The band of a stream with fields is now one field's and now another's.
     is_plain = (latest["time"] <= progress["last_time"][handles]) & np.isfinite(latest["value"])
+    of_kind = partial(tracker.watchlist.open_incidents, handles)
     columns = {
         "anomaly_score": progress["last_score"][handles],
-        "incident_open": (tracker.watchlist.open_incidents(handles, "anomaly") > 0).astype(int),
+        "incident_open": (of_kind("anomaly") + of_kind("peer") > 0).astype(int),
     } | {
         name: np.where(is_plain, latest[name], np.nan)
         for name in ("value", "expected", "lower", "upper")

@@ -22,8 +22,9 @@ _WATCH = np.dtype(
     [
         ("heard", np.int64),  # When its last value arrived; 0 if it has had only backfill.
         ("silence_after", np.int64),  # 0 if no rule asks.
-        ("anomaly", np.int64),  # This and the next: its open incident's id, or 0.
+        ("anomaly", np.int64),  # This and the next two: its open incident's id, or 0.
         ("silence", np.int64),
+        ("peer", np.int64),
         ("patience", np.int64),  # This and the next two are of its anomaly.
         ("told", np.bool_),
         ("muted", np.bool_),
@@ -52,7 +53,7 @@ class Watchlist:
 
     def note_open(self, handle: int, incident: Incident, patience: int) -> None:
         self.table[incident.kind][handle] = incident.id
-        if incident.kind == "silence":
+        if incident.kind != "anomaly":
             return
         watch = self.table[handle]
         watch["patience"], watch["told"] = patience, incident.notified

@@ -42,7 +42,7 @@ def check(
         print("keep: False")
         return
     for name, value in (vars(route) | vars(rules.policy(route.stream))).items():
-        if value not in (None, {}):
+        if value not in (None, {}, ()):
             print(printable(f"{name}: {value}{'s' if name.endswith('_after') else ''}"))
 
 

@@ -24,7 +24,7 @@ async def ranked_page(
 
     def choose() -> tuple[Integers, int]:
         urgency: dict[str, int] = {}
-        for one in (*tracker.anomalies.copy().values(), *tracker.silences.copy().values()):
+        for one in tracker.open_incidents():
             level = 1 + (one.severity() == "critical") + 2 * (one.acknowledged is None)
             level += 4 * (one.calm_since is None)  # What is still wrong comes first.
             urgency[one.stream] = max(level, urgency.get(one.stream, 0))
@@ -44,7 +44,9 @@ async def described(core: Core, alerter: Alerter, handles: Integers) -> list[dic
     def extend(stream: dict[str, Any], own: list[MaintenanceWindow]) -> dict[str, Any]:
         name = stream["id"]
         del stream["settings"]["encoder"]  # It may be megabytes.
-        found = filter(None, (tracker.silences.get(name), tracker.anomalies.get(name)))
+        found = filter(
+            None, (tracker.open[kind].get(name) for kind in ("silence", "anomaly", "peer"))
+        )
         return stream | {
             "incidents": [IncidentDocument.of(tracker.current(one)).model_dump() for one in found],
             "windows": [window_summary(window, now) for window in own],

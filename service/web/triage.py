@@ -62,7 +62,7 @@ async def read_windows(alerter: AlerterDep, id: Number) -> Response:
     tracker, now = alerter.tracker, clock.now()
 
     def find() -> list[dict[str, Any]]:
-        streams = [one.stream for one in _open_incidents(tracker) if one.group == id]
+        streams = [one.stream for one in tracker.open_incidents() if one.group == id]
         found = {one.id: one for own in tracker.schedule.at(now).windows_of(streams) for one in own}
         return [window_summary(window, now) for window in found.values()]
 
@@ -83,10 +83,6 @@ async def read_covered(
 
     found = await asyncio.to_thread(find)
     return json_response({"count": len(found), "examples": found[:_EXAMPLES]})
-
-
-def _open_incidents(tracker: Tracker) -> list[incidents.Incident]:
-    return [*tracker.anomalies.copy().values(), *tracker.silences.copy().values()]
 
 
 def _documents(
