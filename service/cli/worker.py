@@ -16,7 +16,7 @@ def worker(
         typer.Option(
             envvar="COLONNADE_JOIN",
             metavar="HOST:PORT",
-            help="The front end's --worker-listen address. For group i, add i to the port.",
+            help="The front end's --worker-listen address.",
         ),
     ],
     worker_secret: Annotated[
@@ -45,10 +45,10 @@ def worker(
         ),
     ] = 1,
 ) -> None:
-    """Hold model shards for a server in another container or on another host."""
+    """Hold and score streams for a server in another container or on another host."""
     from colonnade.comm.probe import CURE
     from colonnade.service.workers.cards import find_cards
-    from colonnade.service.workers.launch import Launch, keep_workers
+    from colonnade.service.workers.launch import keep_workers, plan_launches
     from colonnade.service.workers.layouts import first_fault
     from colonnade.service.workers.wire import check_secret, tcp_endpoint
 
@@ -66,5 +66,4 @@ def worker(
     chosen = "cuda" if cards.usable else "cpu"
     note(f"Offering {processes * ranks_per_gpu} {chosen} rank(s) to {join}.")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    launches = [Launch(endpoint, worker_secret, chosen, gpu, ranks_per_gpu) for gpu in gpus]
-    keep_workers(launches, note)
+    keep_workers(plan_launches(endpoint, worker_secret, chosen, gpus, ranks_per_gpu), note)

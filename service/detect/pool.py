@@ -13,6 +13,7 @@ from colonnade.service.detect import pipeline
 from colonnade.service.detect.device import batches
 from colonnade.service.detect.model_slots import Budget, ModelSlots
 from colonnade.service.detect.snapshot import Snapshot, SnapshotError
+from colonnade.service.detect.stream import Stream
 from colonnade.service.detect.streams import Expected, Streams
 from colonnade.service.types.encoder_file import EncoderFile
 from colonnade.service.types.forecast import MAX_FORECAST_POINTS, Forecast
@@ -30,6 +31,7 @@ class StreamPool:
         budget: Budget | None = None,
         model_bytes: int = 1,
         removed: int = 0,
+        field_bytes: int = 0,
     ) -> None:
         """`open`, `load` and `score` raise NoRoom once the engine or the budget is full.
 
@@ -162,6 +164,21 @@ class StreamPool:
             self.engine.load(model, state)
         self._install([slot], snapshot.settings).open(slot, snapshot.settings, snapshot.state)
 
+    def load_many(self, slots: NDArray[np.int32], snapshots: list[Snapshot]) -> None:
+        for slot, snapshot in zip(slots.tolist(), snapshots, strict=True):
+            self.load(slot, snapshot)
+
+    def export_many(self, slots: NDArray[np.int32]) -> list[Snapshot]:
+        return [self.export(slot) for slot in slots.tolist()]
+
+    def warm_up(self) -> None:
+        self.open(0, Settings())
+        self.score(Points(np.zeros(1, np.int32), np.arange(2), np.zeros(1, np.int64), np.zeros(1)))
+        self.release(0)
+
+    def close(self) -> None:
+        self.engine.close()
+
     def check(self, points: Points) -> None:
         """Raise the ValueError that `score` would."""
         self._check_slots(points)
@@ -243,6 +260,10 @@ class StreamPool:
         self._settings.update(dict.fromkeys(slots, settings))
         self._is_open[slots] = True
         return self._streams
+
+
+def state_bytes(ranks: int) -> int:
+    return Stream.dtype.itemsize
 
 
 @jit

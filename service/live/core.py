@@ -5,7 +5,6 @@ import logging
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,16 +19,15 @@ from colonnade.service.live.ids import UNKNOWN, Ids
 from colonnade.service.live.loop import Loop
 from colonnade.service.live.metrics import Level, Levels, LiveMetrics
 from colonnade.service.live.pauses import Pauses
-from colonnade.service.live.placement import Demand, Placement
-from colonnade.service.live.recovery import WAVES_AT_ONCE, Recovery
-from colonnade.service.live.registry import NO_POOL, Registry
-from colonnade.service.live.runner import Runner
+from colonnade.service.live.placement import Placement
+from colonnade.service.live.recovery import Recovery
+from colonnade.service.live.registry import Registry
+from colonnade.service.live.restoring import Restorer
 from colonnade.service.live.scheduler import Handles, Scheduler
 from colonnade.service.live.snapshots import Snapshots
 from colonnade.service.live.streams import Streams
 from colonnade.service.live.submission import Outcome, Submission, check_size
 from colonnade.service.live.supervisor import Supervisor
-from colonnade.service.live.turns import finish_all
 from colonnade.service.live.upkeep import Upkeep
 from colonnade.service.live.warm_up import warm_up
 from colonnade.service.live.writer import Writer
@@ -78,6 +76,7 @@ class Core:
         policies = config.max_future, self.pauses, initial_settings
         writer = Writer(*models, scheduler, store, follower, metrics, *policies)
         self.loop = loop = Loop(scheduler, registry, self.placement, writer)
+        self.restorer = Restorer(*models, loop, config.idle_after)
         snapshots = Snapshots(config, *models, loop, store, metrics)
         self.upkeep = upkeep = Upkeep(config, registry, store, follower, snapshots)
         self.streams = Streams(
@@ -152,7 +151,7 @@ class Core:
 
     def slots(self) -> int:
         """For streams of the preset that new ones get."""
-        pools = self.groups.pools
+        pools = self.groups.serving
         return sum(pool.capacity for pool in pools if pool.model == self.config.models[0])
 
     def active_streams(self) -> int:
@@ -167,11 +166,7 @@ class Core:
 
     def problems(self) -> list[str]:
         """Why the service is not ready; empty when it is."""
-        problems = [
-            f"group {index} is {member.state}" + (f" ({member.error})" if member.error else "")
-            for index, member in enumerate(self.groups.members)
-            if member.state != "ready"
-        ]
+        problems = self.groups.problems()
         problems += filter(None, [self.store.failure or self.follower.failure])
         return problems + ["the server is stopping"] * self.stopping.is_set()
 
@@ -195,40 +190,6 @@ class Core:
                 pause = _PAUSE_AFTER_FAILURE
             await self.rest(pause)
 
-    def reserve_slots(self) -> None:
-        """For the streams that were in use when the last point came, however long ago."""
-        registry = self.registry
-        stored = registry.stored()
-        stored = stored[registry.progress["position"][stored] > 0]
-        arrivals = registry.progress["last_arrival"][stored]
-        recent = arrivals >= arrivals.max(initial=0) - self.config.idle_after * clock.SECOND
-        latest_first = stored[recent][np.argsort(-arrivals[recent], kind="stable")]
-        self.placement.place(latest_first, self.groups.pools, Demand(len(latest_first)))
-
-    async def restore(self, own: list[Runner]) -> None:
-        """Load the streams that have slots in these pools. Requests meanwhile load their own."""
-        registry, stored = self.registry, self.registry.stored()
-        waves = iter(
-            [
-                wave
-                for pool, members in self.placement.split(stored, self.groups.pools)
-                if pool in own
-                for wave in self.recovery.waves(pool, stored[members])
-            ]
-        )
-
-        async def load(handles: Handles) -> None:
-            placed = handles[registry.state["pool"][handles] != NO_POOL]
-            await self.recovery.load(placed, self.groups.pools, Demand(len(handles)))
-
-        async def load_waves() -> None:
-            for wave in waves:
-                is_left = registry.state["stored"][wave] & ~self.loaded(wave)
-                wave = wave[is_left & ~self.loop.scheduler.is_held_long(wave)]
-                await self.loop.run(registry.table.ids(wave), load, is_long=True)
-
-        await finish_all([load_waves() for _ in range(WAVES_AT_ONCE)])
-
     def _gauges(self) -> Iterator[Level]:
         registry = self.registry
         yield "ready", "1 when /readyz succeeds.", not self.problems()
@@ -240,6 +201,7 @@ class Core:
             len(self.damaged()),
         )
         yield "unerased_streams", "Deleted streams still on disk.", len(self.store.erased)
+        yield "groups_down", "Groups that are lost or restarting.", self.groups.count_down()
         yield "pool_slots", "Streams that fit at once.", self.slots()
         yield "queued_points", "Points in writes under way.", self.loop.queued_points
         yield "untracked_points", "Points that await tracking.", self.follower.waiting_points
@@ -269,10 +231,10 @@ async def open_core(config: Config) -> AsyncIterator[Core]:
         stack.callback(starting.cancel)
         recovered = await asyncio.to_thread(store.recover)
         await starting
-        await warm_up([member.pools[0] for member in groups.members], store.history())
+        await warm_up(groups.first_pools(), store.history())
         core = Core(config, store, recovered, groups, metrics)
         del recovered
-        core.reserve_slots()
+        core.restorer.reserve_slots()
         with suppress(Problem):  # On a full disk, upkeep must run; it then tries again.
             await core.expiry.record_outage()
         async with _background(core):
@@ -281,11 +243,7 @@ async def open_core(config: Config) -> AsyncIterator[Core]:
 
 @asynccontextmanager
 async def _background(core: Core) -> AsyncIterator[None]:
-    groups = core.groups
-    watches = [
-        core.keep_running("watch_group", partial(groups.watch, each, core.restore))
-        for each in groups.members
-    ]
+    restoring = core.keep_running("watch_group", core.restorer.run)
     expiry = core.expiry
     every_chore = *core.upkeep.chores, expiry.expire, expiry.shed, core.eraser.erase_when_due
     chores = [asyncio.create_task(core.repeat(chore)) for chore in every_chore]
@@ -293,8 +251,7 @@ async def _background(core: Core) -> AsyncIterator[None]:
         yield
     finally:
         core.stopping.set()
-        for watch in watches:
-            watch.cancel()
-        await asyncio.wait(watches + chores)
+        restoring.cancel()
+        await asyncio.wait([restoring, *chores])
         await core.loop.drain()
         await core.follower.catch_up()

@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from colonnade.service.detect.pool import StreamPool
 from colonnade.service.types.problems import Problem
 from colonnade.service.workers.group import GroupFailure
+from colonnade.service.workers.proxy import PoolProxy
 
 
 class _Call(NamedTuple):
-    pool: StreamPool
-    work: Callable[[StreamPool], Any]
+    pool: PoolProxy
+    work: Callable[[PoolProxy], Any]
     is_long: bool
     future: asyncio.Future[Any]
 
@@ -25,7 +25,7 @@ class Launcher:
     Short calls go in order, and all that are waiting go before the next part of a long job.
     """
 
-    def __init__(self, pools: Mapping[str, StreamPool]) -> None:
+    def __init__(self, pools: Mapping[str, PoolProxy]) -> None:
         self.refusal: Problem | None = None
         self.long_jobs = 0  # Unfinished.
         self.pools = pools
@@ -35,7 +35,7 @@ class Launcher:
         self._thread.start()
 
     def submit(
-        self, model: str, work: Callable[[StreamPool], Any], is_long: bool
+        self, model: str, work: Callable[[PoolProxy], Any], is_long: bool
     ) -> asyncio.Future[Any]:
         """The call is in line when this returns."""
         self.check()
@@ -48,10 +48,13 @@ class Launcher:
         if self.refusal:
             raise self.refusal.again()
 
-    async def close(self, refusal: Problem) -> None:
+    def refuse(self, refusal: Problem) -> None:
+        """Every call from now on, and those that are waiting. The thread then ends."""
         self.refusal = refusal
         self._queue.put(None)
-        await asyncio.to_thread(self._thread.join)
+
+    def join(self) -> None:
+        self._thread.join()
 
     def _serve(self) -> None:
         long: deque[_Call] = deque()
@@ -83,4 +86,4 @@ class Launcher:
 
 
 def restarting(failure: Exception) -> Problem:
-    return Problem(503, "restarting", f"a group is restarting ({failure}); send the request again")
+    return Problem(503, "restarting", f"a group was lost ({failure}); send the request again")

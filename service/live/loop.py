@@ -108,7 +108,7 @@ class Loop:
                     self._wake()
             outcomes = await self._writer.commit(batch)
         except Exception as error:
-            if len(writes) == 1:
+            if len(writes) == 1 and not self._writer.groups.can_take_over(error):
                 return self._finish(writes[0], None, error)
             for write in writes:  # So that only the one at fault fails.
                 self._start(self._settle(write, partial(self._writer.alone, write)))

@@ -10,20 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.service.detect.model_slots import NoRoom
-from colonnade.service.detect.pool import StreamPool
 from colonnade.service.live.registry import MODELS, NO_POOL, Registry
 from colonnade.service.live.runner import Runner
 from colonnade.service.live.scheduler import Handles, Scheduler
 from colonnade.service.live.supervisor import Supervisor
-from colonnade.service.store.rows import Index, Rows
+from colonnade.service.store.rows import Index, Rows, tally
 from colonnade.service.types import clock
 from colonnade.service.types.problems import Problem
+from colonnade.service.workers.proxy import PoolProxy
 
 T = TypeVar("T")
 
 # In a rollout, new pods report before the old ones end, so for a while a fleet is up to double.
 SURGE = 2
 PROVISIONAL_SECONDS = 600
+_RUNS_A_POOL = 64
 
 
 class Demand(NamedTuple):
@@ -47,31 +48,36 @@ class Placement:
         self.unloads = 0
         self._registry, self._groups, self._scheduler = registry, groups, scheduler
         self._idle_after = idle_after
-        self._is_free = [np.ones(pool.capacity, np.bool_) for pool in groups.pools]
 
-    def place(self, handles: Handles, pools: Sequence[Runner], demand: Demand) -> Unplaced:
-        """Find a slot for each of these streams that has none."""
-        state, left = self._registry.state, Unplaced()
-        handles = handles[state["pool"][handles] == NO_POOL]
-        models = state["model"][handles]
-        for code in np.unique(models).tolist():
-            unplaced, model = handles[models == code], MODELS[code]
-            if not (homes := [index for index, pool in enumerate(pools) if pool.model == model]):
+    def place(self, handles: Handles, demand: Demand) -> Unplaced:
+        """Find a slot for each of these streams that has none, or whose group is lost."""
+        left = Unplaced()
+        for model, unplaced, homes in self._unplaced(handles):
+            if not homes:
+                if model in self._groups.plan.specs[0].presets:
+                    self._groups.check_none_awaited()
                 left.refused |= dict.fromkeys(unplaced.tolist(), unserved(model))
-            elif len(rest := self._settle(unplaced, homes, pools, demand)):
+            elif len(rest := self._settle(unplaced, homes, demand)):
+                self._registry.state["pool"][rest] = NO_POOL
                 has_claim = self._has_claim(rest)
-                full = self._full(sum(pools[home].capacity for home in homes), demand)
+                full = self._full(sum(pool.capacity for pool in homes), demand)
                 left.refused |= dict.fromkeys(rest[~has_claim].tolist(), full)
                 left.deferred = np.concatenate([left.deferred, rest[has_claim]])
         return left
 
+    def reserve(self, handles: Handles) -> None:
+        """As `place`, but only for as many of the first as there are free slots."""
+        for _, unplaced, homes in self._unplaced(handles):
+            self._deal(unplaced, homes)
+
     def release(self, handles: Handles) -> None:
-        state, pools = self._registry.state, self._groups.pools
-        for pool, members in self.split(handles, pools):
-            slots = state["slot"][handles[members]]
-            self._is_free[pools.index(pool)][slots] = True
-            if not pool.launcher.refusal:  # It fails only if the group does, which loses them too.
-                pool.call(partial(release_slots, slots)).add_done_callback(asyncio.Future.exception)
+        state = self._registry.state
+        for pool, members in self.split(handles, self._groups.pools):
+            if not pool.launcher.refusal:
+                pool.is_free[slots := state["slot"][handles[members]]] = True
+                # It fails only if the group does, which loses them too.
+                releasing = pool.call(partial(PoolProxy.release, slots=slots))
+                releasing.add_done_callback(asyncio.Future.exception)
         state["pool"][handles] = NO_POOL
         self.invalidate(handles)
 
@@ -81,15 +87,14 @@ class Placement:
 
     def loaded(self, handles: Index, pools: Sequence[Runner]) -> NDArray[np.bool_]:
         state = self._registry.state
-        generations = np.array([pool.generation for pool in pools])
+        generations = self._groups.generations
         return np.asarray(state["generation"][handles] == generations[state["pool"][handles]])
 
     def split(self, handles: Handles, pools: Sequence[Runner]) -> Iterator[tuple[Runner, Index]]:
-        """Each pool that holds some of these streams, and which of them."""
+        """Each pool that holds some of these streams, or did until it was lost, and which."""
         homes = self._registry.state["pool"][handles]
-        for index, pool in enumerate(pools):
-            if len(members := (homes == index).nonzero()[0]):
-                yield pool, members
+        for index in tally(homes, len(pools)).nonzero()[0].tolist():
+            yield pools[index], (homes == index).nonzero()[0]
 
     async def score(
         self,
@@ -107,7 +112,7 @@ class Placement:
                 await self.call(pool, launch, is_long, has_claim)
 
     async def call(
-        self, pool: Runner, work: Callable[[StreamPool], T], is_long: bool, has_claim: bool
+        self, pool: Runner, work: Callable[[PoolProxy], T], is_long: bool, has_claim: bool
     ) -> T:
         """Unload idle streams until the models fit, and for those with a claim active ones too.
 
@@ -118,8 +123,7 @@ class Placement:
                 return await pool.call(work, is_long)
             except NoRoom as error:
                 pool.launcher.check()
-                pools = enumerate(self._groups.pools)
-                homes = [index for index, other in pools if other.launcher is pool.launcher]
+                homes = [each for each in self._groups.serving if each.launcher is pool.launcher]
                 count = pool.models_in(error.lacking)
                 if not (
                     self._unload(homes, count, only_idle=True)
@@ -127,44 +131,57 @@ class Placement:
                 ):
                     raise
 
-    def _settle(
-        self, unplaced: Handles, own: list[int], pools: Sequence[Runner], demand: Demand
-    ) -> Handles:
-        """Spread streams over the pools `own`, so that each shard has as many. Returns the rest."""
+    def _unplaced(self, handles: Handles) -> Iterator[tuple[str, Handles, list[Runner]]]:
+        """For each preset: those of these streams that need a slot, and the pools that serve it."""
         state = self._registry.state
-        homes = [index for index in own if not pools[index].launcher.refusal]
-        self._unload(homes, len(unplaced) - self._room(homes), only_idle=True)
-        if self._room(homes) < len(unplaced):
-            for index in own:
-                pools[index].launcher.check()  # There may be room once that group is back.
-            unplaced = self._evict_for(unplaced, homes, pools, demand)
-        else:
-            state["provisional"][unplaced] = False
-        slots = [np.flatnonzero(self._is_free[home])[: len(unplaced)] for home in homes]
-        loads = [
-            (pools[home].capacity - self._room([home]) + 1 + np.arange(len(free)))
-            / pools[home].shards
-            for home, free in zip(homes, slots, strict=True)
-        ]
-        lightest = np.argsort(np.concatenate(loads), kind="stable")[: len(unplaced)]
-        owners = np.repeat(np.arange(len(homes)), list(map(len, slots)))[lightest]
-        for number, (home, free) in enumerate(zip(homes, slots, strict=True)):
-            taking = unplaced[: len(owners)][owners == number]
-            state["pool"][taking], state["slot"][taking] = home, free[: len(taking)]
-            self._is_free[home][free[: len(taking)]] = False
-        return unplaced[len(owners) :]
+        handles = handles[self._groups.generations[state["pool"][handles]] < 0]
+        models = state["model"][handles]
+        for code in np.unique(models).tolist():
+            homes = [pool for pool in self._groups.serving if pool.model == MODELS[code]]
+            yield MODELS[code], handles[models == code], homes
 
-    def _evict_for(
-        self, unplaced: Handles, homes: list[int], pools: Sequence[Runner], demand: Demand
-    ) -> Handles:
+    def _settle(self, unplaced: Handles, homes: list[Runner], demand: Demand) -> Handles:
+        """Make room for these streams, as far as they may have it. Returns those left over."""
+        self._unload(homes, len(unplaced) - _room(homes), only_idle=True)
+        if _room(homes) < len(unplaced):
+            self._groups.check_none_awaited()
+            unplaced = self._evict_for(unplaced, homes, demand)
+        else:
+            self._registry.state["provisional"][unplaced] = False
+        return self._deal(unplaced, homes)
+
+    def _deal(self, unplaced: Handles, homes: list[Runner]) -> Handles:
+        """Give the free slots to the first of these streams. Returns the rest.
+
+        The pool with the fewest streams for each shard takes a run of them, and so on. Streams
+        that began together are written together and lie together on disk, so runs keep a group's
+        launches large, and spare it the others' blocks when it restores.
+        """
+        state, rooms = self._registry.state, {pool: pool.room for pool in homes}
+        taking, rest = np.split(unplaced, [sum(rooms.values())])
+        taking = taking[np.argsort(self._registry.progress["key"][taking], kind="stable")]
+        while len(taking):
+            pool = min(
+                (pool for pool in homes if rooms[pool]),
+                key=lambda pool: (pool.capacity - rooms[pool] + 1) / pool.shards,
+            )
+            length = max(pool.capacity // _RUNS_A_POOL, 1) if len(homes) > 1 else len(taking)
+            run, taking = np.split(taking, [min(length, rooms[pool])])
+            slots = np.flatnonzero(pool.is_free)[: len(run)]
+            state["pool"][run], state["slot"][run] = pool.index, slots
+            pool.is_free[slots] = False
+            rooms[pool] -= len(run)
+        return rest
+
+    def _evict_for(self, unplaced: Handles, homes: list[Runner], demand: Demand) -> Handles:
         """Unload active streams for those with a claim. Returns all, the best claims first.
 
         A stream that has begun has a claim. New ones have one only in a surge, provisionally, and
         lose it unless others end in time.
         """
         registry, state = self._registry, self._registry.state
-        capacity, spare = sum(pools[index].capacity for index in homes), self._room(homes)
-        alike = state["model"] == MODELS.index(pools[homes[0]].model)
+        capacity, spare = sum(pool.capacity for pool in homes), _room(homes)
+        alike = state["model"] == MODELS.index(homes[0].model)
         active = np.flatnonzero(registry.active(self._idle_after) & alike)
         provisional = active[state["provisional"][active]]
         vacancies = max(capacity - len(active) + len(provisional), 0)
@@ -176,7 +193,7 @@ class Placement:
         surge = max(SURGE * capacity - len(active), 0) if demand.may_surge else 0
         entitled = len(known) + min(len(new), surge)
         self._unload(homes, entitled - spare, only_idle=False)
-        if self._room(homes) < entitled and demand.streams <= capacity:
+        if _room(homes) < entitled and demand.streams <= capacity:
             raise all_held()
         state["provisional"][new[max(spare - len(known), 0) :]] = True
         return np.concatenate([known, new, unplaced[~is_new & ~has_claim]])
@@ -187,10 +204,7 @@ class Placement:
         has_begun = self._registry.progress["position"][handles] > 0
         return np.asarray(has_begun & ~(state["provisional"][handles] & is_late))
 
-    def _room(self, homes: list[int]) -> int:
-        return sum(int(np.count_nonzero(self._is_free[index])) for index in homes)
-
-    def _unload(self, homes: list[int], count: int, only_idle: bool) -> int:
+    def _unload(self, homes: list[Runner], count: int, only_idle: bool) -> int:
         """Returns how many it could.
 
         Of idle streams the quietest go. Of active ones the youngest do, which are the cheapest
@@ -199,7 +213,7 @@ class Placement:
         if count <= 0:
             return 0
         registry = self._registry
-        eligible = np.isin(registry.state["pool"], homes)
+        eligible = np.isin(registry.state["pool"], [pool.index for pool in homes])
         if only_idle:
             eligible &= registry.idle(self._idle_after)
         handles = np.flatnonzero(eligible)
@@ -239,9 +253,8 @@ def _stretches(
         learn = not learn
 
 
-def release_slots(slots: NDArray[np.int32], pool: StreamPool) -> None:
-    for slot in slots.tolist():
-        pool.release(slot)
+def _room(pools: list[Runner]) -> int:
+    return sum(pool.room for pool in pools)
 
 
 def pool_full(cause: str) -> Problem:

@@ -8,39 +8,36 @@ import logging
 import sqlite3
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 
 from colonnade.service.detect.model_slots import NoRoom
-from colonnade.service.detect.pool import StreamPool
-from colonnade.service.detect.snapshot import Snapshot
 from colonnade.service.live.placement import (
     Demand,
     Placement,
     Unplaced,
     all_held,
     no_memory,
-    release_slots,
 )
 from colonnade.service.live.registry import Registry
 from colonnade.service.live.replay import STRETCH, replay
 from colonnade.service.live.runner import Runner
 from colonnade.service.live.scheduler import Handles
 from colonnade.service.live.turns import finish_all
-from colonnade.service.store.catalog import Origin, read_origins
+from colonnade.service.store.catalog import read_origins
 from colonnade.service.store.errors import StoreError
 from colonnade.service.store.rows import offsets_of
+from colonnade.service.store.snapshots import check_notes, unreadable
 from colonnade.service.store.store import Store
 from colonnade.service.types.problems import Problem, quote
 from colonnade.service.types.settings import Settings
+from colonnade.service.workers.proxy import PoolProxy
 
 log = logging.getLogger("colonnade")
 
-WAVES_AT_ONCE = 4  # So that some read the disk while another has the engine.
+WAVES_AT_ONCE = 3  # For each pool, so that some read the disk while another has the group.
 _WAVE_STREAMS = 4096
-_LEAST_WAVE_POINTS = 1 << 18
-_OPENED_AT_ONCE, _SNAPSHOTS_AT_ONCE = 1024, 8  # About the time of a launch.
+_OPENED_AT_ONCE = 4096  # About the time of a launch.
 
 
 class Recovery:
@@ -49,7 +46,7 @@ class Recovery:
     def __init__(self, registry: Registry, placement: Placement, store: Store) -> None:
         self.replayed = 0
         self._registry, self._placement, self._store = registry, placement, store
-        self._room = asyncio.Semaphore(WAVES_AT_ONCE)
+        self._room: dict[Runner, asyncio.Semaphore] = {}
 
     async def load(self, handles: Handles, pools: Sequence[Runner], demand: Demand) -> Unplaced:
         """Returns the streams that it did not load."""
@@ -58,7 +55,7 @@ class Recovery:
         if not len(handles):
             return Unplaced()
         sound = handles[~np.isin(handles, list(registry.damaged))]
-        left, loads = placement.place(sound, pools, demand), []
+        left, loads = placement.place(sound, demand), []
         for pool, members in placement.split(sound, pools):
             stored = registry.state["stored"][own := sound[members]]
             loads += [self._restore(pool, wave, left) for wave in self.waves(pool, own[stored])]
@@ -79,7 +76,7 @@ class Recovery:
 
     def waves(self, pool: Runner, handles: Handles) -> Iterator[Handles]:
         """Runs of streams that lie together on disk, with enough to replay for a large launch."""
-        progress, most = self._registry.progress, max(pool.pace.launch_points, _LEAST_WAVE_POINTS)
+        progress, most = self._registry.progress, pool.pace.wave_points
         handles = handles[np.argsort(progress["key"][handles])]
         backlog = progress["position"][handles] - self._registry.state["covered"][handles]
         ends, first = offsets_of(np.minimum(backlog, STRETCH)), 0
@@ -97,7 +94,7 @@ class Recovery:
             starts = [registry.settings[handle] for handle in some.tolist()]
             has_claim = bool(registry.progress["position"][some].all())  # Only a successor has.
             try:
-                faults = await self._install(pool, some, starts, is_long, has_claim)
+                faults = await self._begin(pool, some, starts, is_long, has_claim)
             except NoRoom as error:
                 fitting = max(len(some) - pool.models_in(error.lacking), 0)
                 left.refused |= dict.fromkeys(handles[fitting:].tolist(), no_memory(error))
@@ -106,13 +103,13 @@ class Recovery:
                 continue
             registry.state["generation"][some], handles = pool.generation, handles[len(some) :]
             for handle, fault in faults.items():
-                left.refused[handle] = Problem(422, "invalid", str(fault), "settings")
+                left.refused[handle] = Problem(422, "invalid", fault, "settings")
             self._placement.release(np.array(list(faults), np.int64))
 
     async def _restore(self, pool: Runner, handles: Handles, left: Unplaced) -> None:
         if len(handles) == 1:  # A lone stream's point does not wait for waves.
             return await self._restore_or_quarantine(pool, handles, left)
-        async with self._room:
+        async with self._room.setdefault(pool, asyncio.Semaphore(WAVES_AT_ONCE)):
             await self._restore_or_quarantine(pool, handles, left)
 
     async def _restore_or_quarantine(self, pool: Runner, handles: Handles, left: Unplaced) -> None:
@@ -127,7 +124,8 @@ class Recovery:
                 # A newer snapshot has taken the place of what it was reading.
                 await self._restore_or_quarantine(pool, handles, left)
             elif len(handles) > 1:
-                await pool.call(partial(release_slots, self._registry.state["slot"][handles]))
+                slots = self._registry.state["slot"][handles]
+                await pool.call(partial(PoolProxy.release, slots=slots))
                 for half in np.array_split(handles, 2):
                     await self._restore_or_quarantine(pool, half, left)
             elif isinstance(error, NoRoom):
@@ -140,49 +138,46 @@ class Recovery:
         progress = self._registry.progress
         keys, ends = progress["key"][handles], progress["position"][handles]
         origins = await self._store.journal.read(partial(read_origins, keys=keys.tolist()))
-        step = _SNAPSHOTS_AT_ONCE if any(each.snapshot for each in origins) else _OPENED_AT_ONCE
-        for first in range(0, len(handles), step):
-            starts = await asyncio.to_thread(self._read_starts, origins[first : first + step])
-            some, is_long = handles[first : first + step], len(handles) > 1
-            for fault in (
-                await self._install(pool, some, starts, is_long, has_claim=True)
-            ).values():
-                raise StoreError(str(fault))
+        is_long = len(handles) > 1
+        if fresh := [place for place, origin in enumerate(origins) if not origin.snapshot]:
+            settings = [origins[place].settings for place in fresh]
+            faults = await self._begin(pool, handles[fresh], settings, is_long, has_claim=True)
+            for fault in faults.values():
+                raise StoreError(fault)
+        saved = {place: each.snapshot for place, each in enumerate(origins) if each.snapshot}
+        places, step = list(saved), pool.snapshots_in_a_call
+        for some in (places[first : first + step] for first in range(0, len(places), step)):
+            await self._load_snapshots(pool, handles[some], [saved[p] for p in some], is_long)
         slots = self._registry.state["slot"][handles]
         await replay(self._placement, pool, self._store, keys, slots, origins, ends)
         self.replayed += int(ends.sum()) - sum(origin.covered for origin in origins)
 
-    def _read_starts(self, origins: list[Origin]) -> list[Snapshot | Settings]:
-        read = self._store.snapshots.read
-        return [read(origin.snapshot) if origin.snapshot else origin.settings for origin in origins]
-
-    async def _install(
+    async def _begin(
         self,
         pool: Runner,
         handles: Handles,
-        starts: Sequence[Snapshot | Settings],
+        settings: Sequence[Settings],
         is_long: bool,
         has_claim: bool,
-    ) -> dict[int, ValueError]:
-        """Returns the streams that the pool refuses."""
+    ) -> dict[int, str]:
+        """Give streams untrained models. Returns, by handle, why the pool refuses any."""
         slots = self._registry.state["slot"][handles]
+        begin = partial(PoolProxy.open, slots=slots, settings=settings)
+        faults = await self._placement.call(pool, begin, is_long, has_claim)
+        return {int(handles[slots == slot][0]): fault for slot, fault in faults.items()}
 
-        def install(streams: StreamPool) -> dict[int, ValueError]:
-            faults: dict[int, ValueError] = {}
-            # A fleet shares a few settings, and those that share them are opened in one call.
-            places = sorted(range(len(starts)), key=lambda place: id(starts[place]))
-            for _, alike in groupby(places, key=lambda place: id(starts[place])):
-                own = list(alike)
-                try:
-                    if isinstance(start := starts[own[0]], Snapshot):
-                        streams.load(int(slots[own[0]]), start)
-                    else:
-                        streams.open_many(slots[own], start)
-                except ValueError as error:
-                    faults |= dict.fromkeys(handles[own].tolist(), error)
-            return faults
-
-        return await self._placement.call(pool, install, is_long, has_claim)
+    async def _load_snapshots(
+        self, pool: Runner, handles: Handles, names: list[str], is_long: bool
+    ) -> None:
+        snapshots, slots = self._store.snapshots, self._registry.state["slot"][handles]
+        files = await asyncio.to_thread(list, map(snapshots.read_bytes, names))
+        load = partial(PoolProxy.load, slots=slots, files=files)
+        try:
+            notes = await self._placement.call(pool, load, is_long, has_claim=True)
+        except ValueError as error:  # The caller narrows it down to one stream.
+            raise unreadable(names[0], error) from None
+        for name, own in zip(names, notes, strict=True):
+            check_notes(name, own)
 
     def _quarantine(self, handle: int, error: Exception) -> None:
         lost = self._store.losses().describe(self._registry.key(handle))

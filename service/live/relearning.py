@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from colonnade.service.detect.model_slots import NoRoom
-from colonnade.service.detect.pool import StreamPool
 from colonnade.service.detect.snapshot import Snapshot
 from colonnade.service.live.pauses import Pauses
 from colonnade.service.live.placement import Placement, no_memory
+from colonnade.service.live.replay import EXPECT
 from colonnade.service.live.runner import Runner
+from colonnade.service.store.catalog import CONFIGURE
 from colonnade.service.store.history import History, Window
 from colonnade.service.types.points import Status
 from colonnade.service.types.problems import Problem
 from colonnade.service.types.settings import Settings
+from colonnade.service.workers.proxy import PoolProxy
 
 
 @dataclass
@@ -48,11 +50,10 @@ class Successor:
         self.position = stop
 
     async def finish(self, settings: Settings, marks: list[dict[str, Any]]) -> Snapshot:
-        def export(pool: StreamPool) -> Snapshot:
-            pool.configure(self.slot, settings)
-            for mark in marks:
-                pool.expect(self.slot, **mark)
-            return pool.export(self.slot)
+        def export(pool: PoolProxy) -> Snapshot:
+            changes = [(self.slot, CONFIGURE, {"settings": settings})]
+            pool.change(changes + [(self.slot, EXPECT, mark) for mark in marks])
+            return pool.export(np.array([self.slot], np.int32))[0]
 
         return await self.pool.call(export)
 

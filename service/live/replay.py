@@ -2,35 +2,26 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from colonnade.service.detect.pool import StreamPool
 from colonnade.service.live.placement import Placement
 from colonnade.service.live.runner import Runner
-from colonnade.service.store.catalog import CONFIGURE, RESET, Change, Origin
+from colonnade.service.store.catalog import Change, Origin
 from colonnade.service.store.columns import SCORER
 from colonnade.service.store.errors import StoreError
 from colonnade.service.store.history import History
 from colonnade.service.store.rows import Index, Rows, offsets_of
 from colonnade.service.store.store import Store
 from colonnade.service.types.points import Status
+from colonnade.service.workers.proxy import PoolProxy
 
 # Points of each stream at a time. A stream's steps cannot run side by side, so long logs go
 # faster a stretch of many at once than one whole log after another.
 STRETCH = 2048
 
 EXPECT, UNEXPECT = "expect", "unexpect"  # Trouble was marked as expected; that was taken back.
-
-# By its kind, what a change does. It takes the slot, and the change's arguments by name.
-CHANGES: dict[str, Callable[..., None]] = {
-    RESET: StreamPool.reset,
-    CONFIGURE: StreamPool.configure,
-    EXPECT: StreamPool.expect,
-    UNEXPECT: StreamPool.unexpect,
-}
 
 
 async def replay(
@@ -68,9 +59,8 @@ async def replay(
         keys, slots, firsts, ends = (each[stops < ends] for each in (keys, slots, stops, ends))
 
 
-def apply_changes(changes: dict[int, Change], streams: StreamPool) -> None:
-    for slot, change in changes.items():
-        CHANGES[change.kind](streams, slot, **change.arguments)
+def apply_changes(changes: dict[int, Change], pool: PoolProxy) -> None:
+    pool.change([(slot, change.kind, change.arguments) for slot, change in changes.items()])
 
 
 def _read(history: History, keys: Index, firsts: Index, stops: Index) -> tuple[Rows, Index, Index]:

@@ -12,14 +12,16 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.jit import plain_array
 from colonnade.kernels.threads import core_count
-from colonnade.service.detect.pool import StreamPool
 from colonnade.service.live.launcher import Launcher
 from colonnade.service.live.submission import Submission
 from colonnade.service.store.rows import Index, Rows, offsets_of, spans, tally
 from colonnade.service.types.problems import invalid
+from colonnade.service.workers.proxy import PoolProxy
 
 T = TypeVar("T")
 Launched = Callable[[int, float], None]  # Told each launch's points and seconds.
+
+_SNAPSHOT_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,15 @@ class Pace:
 
     launch_points: int
     launch_steps: int  # Of one stream, whose steps cannot run side by side.
-    least_steps: int  # With fewer, a stream's trip into the cache or onto the card is not repaid.
+    least_steps: int  # With fewer, a stream's trip into the cache is not repaid.
+    wave_points: int  # To read at once for a restore. A GPU needs thousands of streams in a launch.
     snapshot_points: int  # Replaying this many costs about as much as saving and loading a model.
 
     @staticmethod
     def of(device: str) -> "Pace":
         if device == "cuda":
-            return Pace(1 << 20, 4096, 256, 16_384)
-        return Pace(8192 * core_count(), 1024, 128, 2048)
+            return Pace(1 << 20, 4096, 256, 1 << 22, 16_384)
+        return Pace(8192 * core_count(), 1024, 128, 1 << 18, 2048)
 
     def fits(self, submission: Submission) -> bool:
         """In one launch."""
@@ -48,26 +51,42 @@ class Pace:
         return longest <= self.launch_steps
 
 
-@dataclass(frozen=True, eq=False)
 class Runner:
-    launcher: Launcher
-    model: str
-    capacity: int
-    shards: int
-    generation: int  # No other pool has had it, not even this one before its group restarted.
-    pace: Pace
-    launched: Launched
+    def __init__(
+        self,
+        index: int,
+        launcher: Launcher,
+        model: str,
+        shards: int,
+        pace: Pace,
+        launched: Launched,
+    ) -> None:
+        self.index = index  # In `Supervisor.pools`.
+        self.generation = index + 1  # What a stream is marked with once it is loaded here.
+        self.launcher, self.model, self.shards, self.pace = launcher, model, shards, pace
+        self.capacity = launcher.pools[model].capacity
+        self.is_free = np.ones(self.capacity, np.bool_)  # By slot.
+        self._model_bytes, self._launched = launcher.pools[model].model_bytes, launched
 
-    def call(self, work: Callable[[StreamPool], T], is_long: bool = False) -> asyncio.Future[T]:
+    @property
+    def room(self) -> int:
+        return int(np.count_nonzero(self.is_free))
+
+    @property
+    def snapshots_in_a_call(self) -> int:
+        """They hold the group for about as long as a launch."""
+        return self.models_in(_SNAPSHOT_BYTES)
+
+    def call(self, work: Callable[[PoolProxy], T], is_long: bool = False) -> asyncio.Future[T]:
         return self.launcher.submit(self.model, work, is_long)
 
     def models_in(self, size: int) -> int:
         """How many take at least so many bytes."""
-        return -(-size // self.launcher.pools[self.model].models.model_bytes)
+        return -(-size // self._model_bytes)
 
     def launches(
         self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Rows, learn: bool
-    ) -> Iterator[tuple[Callable[[StreamPool], None], bool]]:
+    ) -> Iterator[tuple[Callable[[PoolProxy], None], bool]]:
         """The calls that score in place, for each slot, `counts[i]` rows from `starts[i]` on.
 
         Each comes with whether it is part of a long job, which short ones may overtake.
@@ -89,17 +108,18 @@ class Runner:
         counts: Index,
         rows: Rows,
         learn: bool,
-        pool: StreamPool,
+        pool: PoolProxy,
     ) -> None:
         began, index = time.perf_counter(), spans(starts, counts)
         points = rows.points(slots, offsets_of(counts), index)
-        if points.fields:
-            try:
-                pool.check(points)
-            except ValueError as error:
-                raise invalid("value", str(error)) from None
-        rows.set_scores(index, pool.score(points, learn))
-        self.launched(len(index), time.perf_counter() - began)
+        try:
+            scores = pool.score(points, learn)
+        except ValueError as error:
+            if points.fields is None:  # Only fields can be the sender's fault.
+                raise
+            raise invalid("value", str(error)) from None
+        rows.set_scores(index, scores)
+        self._launched(len(index), time.perf_counter() - began)
 
 
 def _cut(

@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colonnade.service.detect.pool import StreamPool
 from colonnade.service.detect.snapshot import Snapshot
 from colonnade.service.live.config import Config
 from colonnade.service.live.loop import Loop
 from colonnade.service.live.metrics import LiveMetrics
 from colonnade.service.live.placement import Demand, Placement
 from colonnade.service.live.recovery import Recovery
-from colonnade.service.live.registry import UNKNOWN, Registry
+from colonnade.service.live.registry import MODELS, UNKNOWN, Registry
 from colonnade.service.live.scheduler import Handles
 from colonnade.service.live.supervisor import Supervisor
 from colonnade.service.store import catalog
 from colonnade.service.store.store import Store
 from colonnade.service.types import clock
+from colonnade.service.workers.proxy import PoolProxy
 
 # Points that come in bulk would soon outdate a snapshot, so then one is taken only after this many,
 # which keeps its share of the bytes written small.
@@ -31,7 +31,7 @@ BULK_SECONDS = 600
 IDLE_POINTS = 4096  # An idle stream may be unloaded, and then replays alone, a step at a time.
 
 _PAUSE = 1.0
-_AT_ONCE, _IN_A_CALL = 32, 8  # Streams whose files share a sync, and that hold the engine.
+_CALLS_A_ROUND = 8  # A round's files share a sync.
 _ROUND_SECONDS = 0.25
 _ENGINE_SHARE = 0.1  # Of the engines' time, at most.
 
@@ -59,18 +59,23 @@ class Snapshots:
 
     async def snapshot(self) -> float:
         """Returns the seconds until it should run again."""
-        due = self._due()
+        began, due = time.perf_counter(), self._due()
+        if not len(due):
+            return _PAUSE
         # A job that also took free streams would keep their points waiting behind the long one.
         scheduler = self.loop.scheduler
-        is_held = scheduler.is_held_long(due)
-        if not is_held.all():
-            seconds = await self._save(due[~is_held][:_AT_ONCE], _IN_A_CALL)
-        elif len(due):
-            together = scheduler.tickets(due) == scheduler.tickets(due[:1])
-            seconds = await self._save(due[together][:_AT_ONCE], _AT_ONCE)
+        if all_held := (is_held := scheduler.is_held_long(due)).all():
+            due = due[scheduler.tickets(due) == scheduler.tickets(due[:1])]
         else:
-            return _PAUSE
-        return min(seconds * (1 / _ENGINE_SHARE - 1), 5.0) or _PAUSE
+            due = due[~is_held]
+        # Of one preset, since another's models may be a thousand times the size.
+        models = self.registry.state["model"][due]
+        pools = (pool for pool in self.groups.serving if pool.model == MODELS[models[0]])
+        in_a_call = max((pool.snapshots_in_a_call for pool in pools), default=1)
+        due = due[models == models[0]][: _CALLS_A_ROUND * in_a_call]
+        choosing = time.perf_counter() - began
+        saving = await self._save(due, len(due) if all_held else in_a_call)
+        return min((choosing + saving) * (1 / _ENGINE_SHARE - 1), 5.0) if saving else _PAUSE
 
     async def save(self, ids: list[str]) -> None:
         """Due or not."""
@@ -94,8 +99,7 @@ class Snapshots:
             overdue = np.flatnonzero(np.isin(keys, list(self.overdue)) & state["stored"])
             overdue = np.setdiff1d(overdue, list(registry.damaged))
             due, self.overdue = np.union1d(due, overdue), set(keys[overdue].tolist())
-        down = [index for index, pool in enumerate(pools) if pool.launcher.refusal]
-        due = due[~np.isin(state["pool"][due], down)]
+        due = due if self.groups.serving else due[:0]
         return due[np.argsort(-backlog[due])]
 
     async def _save(self, handles: Handles, in_a_call: int) -> float:
@@ -164,8 +168,9 @@ class Snapshots:
 
 
 def _copy_out(
-    places: list[tuple[int, catalog.SnapshotPlace, int]], pool: StreamPool
+    places: list[tuple[int, catalog.SnapshotPlace, int]], pool: PoolProxy
 ) -> tuple[list[_Taken], float]:
     began = time.perf_counter()
-    taken = [_Taken(handle, place, pool.export(slot)) for handle, place, slot in places]
+    snapshots = pool.export(np.array([slot for _, _, slot in places], np.int32))
+    taken = [_Taken(*place[:2], each) for place, each in zip(places, snapshots, strict=True)]
     return taken, time.perf_counter() - began

@@ -1,7 +1,6 @@
 """Everything but points that enters a stream's log: settings, resets, imports, and its end."""
 
 import asyncio
-import math
 import secrets
 import sqlite3
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,7 +11,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from colonnade.kernels.presets import PRESETS
-from colonnade.service.detect.pool import StreamPool
 from colonnade.service.detect.snapshot import Snapshot
 from colonnade.service.live.config import Config
 from colonnade.service.live.follower import Follower, Removal
@@ -40,6 +38,7 @@ from colonnade.service.types.forecast import Forecast
 from colonnade.service.types.points import NO_TIME, Status
 from colonnade.service.types.problems import Problem, invalid
 from colonnade.service.types.settings import Settings, SettingsError
+from colonnade.service.workers.proxy import PoolProxy
 
 T = TypeVar("T")
 
@@ -122,7 +121,7 @@ class Streams:
         receipt: Receipt | None = None,
         check: Callable[[int], None] = lambda _: None,
     ) -> None:
-        """Log one of `replay.CHANGES`, and make it. `check` gets the handle, and may refuse."""
+        """Log one of `commands.CHANGES`, and make it. `check` gets the handle, and may refuse."""
 
         async def work(_: Handles) -> None:
             check(handle := self.registry.require(stream_id))
@@ -156,7 +155,9 @@ class Streams:
         async def work(_: Handles) -> tuple[Snapshot, int]:
             handle = self.registry.require(stream_id)
             pool, slot = await self.recovery.require(handle, self.groups.pools)
-            snapshot = await pool.call(lambda streams: streams.export(slot))
+            (snapshot,) = await pool.call(
+                partial(PoolProxy.export, slots=np.array([slot], np.int32))
+            )
             return snapshot, int(self.registry.progress["last_time"][handle])
 
         snapshot, last_time = await self.loop.run(Ids.of([stream_id]), work)
@@ -183,14 +184,10 @@ class Streams:
     ) -> Forecast:
         """Raises the pool's ValueError if the stream cannot give one."""
 
-        def ahead(slot: int, pool: StreamPool) -> Forecast:
-            steps = max(math.ceil(seconds / pool.cadence(slot, field)), 1)
-            return pool.forecast(slot, steps, field, every=-(-steps // most_points))
-
         async def work(_: Handles) -> Forecast:
             handle = self.registry.require(stream_id)
             pool, slot = await self.recovery.require(handle, self.groups.pools)
-            return await pool.call(partial(ahead, slot))
+            return await pool.call(lambda own: own.forecast(slot, seconds, most_points, field))
 
         return await self.loop.run(Ids.of([stream_id]), work)
 

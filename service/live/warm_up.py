@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from colonnade.service.detect.pool import StreamPool
 from colonnade.service.live.admission import Admission
 from colonnade.service.live.batch import Batch
 from colonnade.service.live.ids import Ids
@@ -16,6 +15,7 @@ from colonnade.service.store.progress import PROGRESS, UNSTARTED, advance
 from colonnade.service.store.rows import tally
 from colonnade.service.store.tail import Tail
 from colonnade.service.types.settings import Settings
+from colonnade.service.workers.proxy import PoolProxy
 
 
 async def warm_up(pools: Sequence[Runner], history: History) -> None:
@@ -26,11 +26,11 @@ async def warm_up(pools: Sequence[Runner], history: History) -> None:
     rows = admission.rows(batch, progress)
     for pool in pools:
         settings = Settings.parse({"model": pool.model})
-        await pool.call(partial(StreamPool.open, slot=0, settings=settings))
+        await pool.call(partial(PoolProxy.open, slots=slot, settings=[settings]))
         for launch, _ in pool.launches(slot, zero, zero + 1, rows, learn=True):
             await pool.call(launch)
-        await pool.call(partial(StreamPool.export, slot=0))
-        await pool.call(partial(StreamPool.release, slot=0))
+        await pool.call(partial(PoolProxy.export, slots=slot))
+        await pool.call(partial(PoolProxy.release, slots=slot))
     unpack_joined(pack_runs(rows, admission.offsets))
     unpack(pack([progress]), [PROGRESS])
     advance(progress, zero, admission.offsets, rows.records.words, 0)

@@ -16,7 +16,6 @@ import numpy as np
 
 from colonnade.kernels.jit import jit
 from colonnade.service.detect.model_slots import NoRoom
-from colonnade.service.detect.pool import StreamPool
 from colonnade.service.live import late_points, replies
 from colonnade.service.live.admission import Admission
 from colonnade.service.live.batch import Batch, Converter, Write, is_large
@@ -41,6 +40,7 @@ from colonnade.service.store.store import Store
 from colonnade.service.types import clock
 from colonnade.service.types.problems import Problem, invalid
 from colonnade.service.types.settings import Settings
+from colonnade.service.workers.proxy import PoolProxy
 
 _MANY_STREAMS = 256  # New ones, which each take some Python.
 
@@ -101,8 +101,7 @@ class Writer:
         pools, handles = self.groups.pools, write.handles
         if write.is_long or write.submission.fields or not len(handles):
             return None
-        generations = np.array([pool.generation for pool in pools])
-        used = _pools_used(self.registry.state, handles, generations)
+        used = _pools_used(self.registry.state, handles, self.groups.generations)
         try:
             if not used or (write.key and self.store.receipt(write.key)):
                 return None
@@ -112,7 +111,13 @@ class Writer:
 
     async def alone(self, write: Write) -> Outcome:
         if write.key is None or (stored := self.store.receipt(write.key)) is None:
-            return (await self.commit(await self.run([write])))[0]
+            try:
+                scored = await self.run([write])
+            except Problem as problem:
+                if not self.groups.can_take_over(problem):
+                    raise
+                scored = await self.run([write])
+            return (await self.commit(scored))[0]
         (await asyncio.to_thread(write.submission.receipt, write.key)).check(stored)
         earlier = Batch.of([write]), stored.outcome, self.store.history()
         return Outcome(await asyncio.to_thread(replies.repeat, *earlier), {})
@@ -343,7 +348,7 @@ def _pools_used(state: Table, handles: Handles, generations: Index) -> list[int]
     return [pool for pool in range(len(is_used)) if is_used[pool]]
 
 
-def _check_fields(slots: Index, stops: Index, offsets: Index, rows: Rows, pool: StreamPool) -> None:
+def _check_fields(slots: Index, stops: Index, offsets: Index, rows: Rows, pool: PoolProxy) -> None:
     """Late points must fit their streams too, which relearn from them. A stream ends at a stop."""
     starts = offsets[offsets.searchsorted(stops) - 1]
     index = spans(starts, stops - starts)

@@ -1,6 +1,6 @@
 """Snapshot files, one for each stream, so that deleting a stream frees its space."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from colonnade.service.detect.snapshot import Snapshot, SnapshotError
 from colonnade.service.store.errors import StoreError
@@ -17,10 +17,23 @@ class SnapshotFiles(Files):
 
     def read(self, name: str) -> Snapshot:
         try:
-            snapshot = Snapshot.from_bytes((self.directory / name).read_bytes())
-        except (FileNotFoundError, SnapshotError) as error:
-            fault = "it is missing" if isinstance(error, FileNotFoundError) else error
-            raise StoreError(f"snapshots/{name} cannot be read: {fault}") from None
-        if snapshot.notes.get("file") != name:
-            raise StoreError(f"snapshots/{name} has been replaced by another file")
+            snapshot = Snapshot.from_bytes(self.read_bytes(name))
+        except SnapshotError as error:
+            raise unreadable(name, error) from None
+        check_notes(name, snapshot.notes)
         return snapshot
+
+    def read_bytes(self, name: str) -> bytes:
+        try:
+            return (self.directory / name).read_bytes()
+        except FileNotFoundError:
+            raise unreadable(name, "it is missing") from None
+
+
+def unreadable(name: str, fault: object) -> StoreError:
+    return StoreError(f"snapshots/{name} cannot be read: {fault}")
+
+
+def check_notes(name: str, notes: Mapping[str, str]) -> None:
+    if notes.get("file") != name:
+        raise StoreError(f"snapshots/{name} has been replaced by another file")

@@ -5,9 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from colonnade.kernels.engine import Engine
-from colonnade.service.detect.model_slots import Budget
-from colonnade.service.detect.pool import StreamPool
 from colonnade.service.types.settings import MAX_FIELDS
 from colonnade.service.workers.spec import GroupSpec
 
@@ -15,7 +12,7 @@ from colonnade.service.workers.spec import GroupSpec
 _SHARE_OF_FREE = 0.9
 # On a CPU the front end draws on the same memory: for requests, and for what it knows of a stream.
 _HOST_RESERVE = 1 << 30
-_HOST_BYTES_A_MODEL = 48 << 10
+_HOST_BYTES_A_MODEL = 8 << 10
 
 
 @dataclass(frozen=True)
@@ -23,7 +20,7 @@ class Allowance:
     """Of the tightest of the memories that the group's shards are in."""
 
     total: int
-    model_bytes: Mapping[str, int]  # For each preset, the most that a model can grow to.
+    model_bytes: Mapping[str, int]  # For each preset, the most for a model and its field's state.
     max_streams: int | None
 
     @classmethod
@@ -63,11 +60,3 @@ class Allowance:
         """The capacity of the preset's engine, which costs address space only."""
         fitting = max(self.total // self.model_bytes[preset], 1)
         return min(fitting, (self.max_streams or fitting) * MAX_FIELDS)
-
-    def open_pools(self, engines: Mapping[str, Engine]) -> dict[str, StreamPool]:
-        """For engines that hold no models yet."""
-        budget = Budget(self.total)
-        return {
-            name: StreamPool(engine, self.streams(name), budget, self.model_bytes[name])
-            for name, engine in engines.items()
-        }

@@ -1,18 +1,24 @@
-"""A group: the workers that between them hold every shard of a set of models."""
+"""A group: the ranks that between them hold every shard of a set of streams."""
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
+from time import perf_counter
 from typing import Any
 
-import numpy as np
-
-from colonnade.kernels.engine import Engine
-from colonnade.service.detect.pool import StreamPool
 from colonnade.service.workers.budget import Allowance
-from colonnade.service.workers.hub import GroupFailure, Hub, Worker
-from colonnade.service.workers.proxy import RemoteEngine
+from colonnade.service.workers.commands import refusal_in
+from colonnade.service.workers.hub import (
+    GroupFailure,
+    Hub,
+    InProcessHub,
+    NetworkHub,
+    SubprocessHub,
+)
+from colonnade.service.workers.listener import Listener, Worker
+from colonnade.service.workers.proxy import PoolProxy
 from colonnade.service.workers.spec import GroupSpec, plan_layout
 from colonnade.service.workers.wire import Message
 
@@ -24,80 +30,60 @@ _DESCRIBED = ("host", "pid", "device", "device_name", "memory_used", "memory_tot
 
 
 class Group:
-    """Any failure ends all of the workers, and every call raises it until `restart`.
+    """Any failure ends all of the workers, and every later call raises it.
 
-    `on_failure` is called once for each failure of a running group, from any thread.
+    `on_failure` is called once, from any thread, if the group fails after it has started.
     """
 
     def __init__(
-        self, spec: GroupSpec, on_failure: Callable[[GroupFailure], None] | None = None
+        self,
+        spec: GroupSpec,
+        on_failure: Callable[[GroupFailure], None] | None = None,
+        joined: tuple[Listener, list[Worker]] | None = None,
     ) -> None:
-        self.spec, self._on_failure = spec, on_failure
+        """Without workers that have `joined`, it starts its own."""
+        self.spec, self._on_failure, self._joined = spec, on_failure, joined
         self._layout = plan_layout(spec)
-        self.shards = self._layout.shards
-        # A shard would need the other ranks' input, and another host the states over its network.
-        is_whole_and_local = self.shards == 1 and bool(self._layout.gpus)
-        self.can_score = is_whole_and_local and self._layout.device == "cuda"
-        self.engines: dict[str, Engine] = {}
+        self.shards, self.device = self._layout.shards, self._layout.device
+        self.pools: dict[str, PoolProxy] = {}  # By preset. Use them from one thread.
         self.failure: GroupFailure | None = None
+        self.run_seconds = 0.0  # That batches have spent with the workers, and on their way.
         self._hub: Hub | None = None
         self._workers: list[Worker] = []
-        self._edits: list[tuple[int, int, int]] = []
-        self._opened: set[int] = set()  # The presets that the workers have an engine for.
-        self._restarts = 0
-        self.run_seconds = 0.0  # That batches have spent with the workers, and on their way.
-        self._lock = threading.RLock()
+        self._opened: set[str] = set()  # The presets that the ranks have a pool for.
+        self._lock = threading.Lock()
         self._closing = threading.Event()
 
-    def start(self) -> None:
-        """Return once the first preset is compiled. Any other is when it is first used."""
+    def start(self, allowance: Allowance | None = None) -> None:
+        """Return once the first preset is compiled. Any other is when it is first used.
+
+        A group that replaces another takes over its `allowance`, since the memory that is free
+        by then may be promised to others.
+        """
         with self._lock:
-            self._disconnect()
+            if self._closing.is_set():
+                raise GroupFailure("the group is closed")
+            self._hub = hub = self._open_hub()
             try:
-                self._hub = hub = Hub(self.spec, self._layout, self._closing)
-                hub.gather()
+                self._workers = hub.workers
                 reports = self._connect_ranks(hub)
-                if not self.engines:
-                    self.allowance = self._plan(hub, reports)
-                self._open_engine(hub, 0)
-            except BaseException as error:
+                self.allowance = allowance or self._plan(reports)
+                self._open_pool(hub, next(iter(self.spec.presets)))
+            except BaseException:
                 self._disconnect()
-                self.failure = _as_failure(error)
                 raise
-            self._workers, self.failure = hub.workers, None
-            if not self.engines:
-                for pool, (name, shape) in enumerate(self.spec.presets.items()):
-                    self.engines[name] = RemoteEngine(
-                        self, pool, shape, self.allowance.models(name)
-                    )
-                threading.Thread(target=self._watch, name="colonnade-group", daemon=True).start()
-
-    def open_pools(self) -> dict[str, StreamPool]:
-        """Call it after each start, and use the pools from one thread."""
-        return self.allowance.open_pools(self.engines)
-
-    def restart(self) -> None:
-        """Replace every worker, under a new id. The engines and their capacities stay."""
-        self._restarts += 1
-        self.start()
-
-    def sync(self) -> None:
-        """Wait until every clear, reset and load so far has been carried out."""
-        with self.connection() as hub:
-            hub.collect()
+        for model, shape in self.spec.presets.items():
+            room = self.allowance.streams(model), self.allowance.model_bytes[model]
+            self.pools[model] = PoolProxy(partial(self._ask, model), shape, *room)
+        threading.Thread(target=self._watch, name="colonnade-group", daemon=True).start()
 
     def describe(self) -> dict[str, Any]:
-        workers = self._workers
         return {
-            "device": workers[0].facts["device"] if workers else self._layout.device,
             "shards": self.shards,
-            "transports": workers[0].facts["transports"] if workers else [],
-            "healthy": bool(workers) and self.failure is None,
-            "restarts": self._restarts,
-            "capacity": {name: self.allowance.streams(name) for name in list(self.engines)},
+            "transports": self._workers[0].facts["transports"],
             "workers": [
                 {"ranks": list(worker.ranks)} | {name: worker.facts[name] for name in _DESCRIBED}
-                for worker in workers
+                for worker in self._workers
             ],
         }
 
@@ -106,94 +92,98 @@ class Group:
         self._closing.set()
         with self._lock:
             self._disconnect()
-            self.failure = GroupFailure("the group is closed")
 
-    def queue_edit(self, pool: int, slot: int, seed: int) -> None:
-        """Clears and resets travel together, ahead of the next command."""
-        with self._lock:
-            self._running_hub()
-            if pool not in self._opened:
-                with self.connection() as hub:
-                    self._open_engine(hub, pool)
-            self._edits.append((pool, slot, seed))
+    def _open_hub(self) -> Hub:
+        if self._joined:
+            return NetworkHub(*self._joined, self._closing)
+        if self.device == "cpu" and self.spec.groups == self.shards == 1:
+            return InProcessHub()
+        return SubprocessHub(self._layout, self.spec.ranks_per_gpu, self._closing)
+
+    def _ask(self, model: str, command: Message) -> list[Message]:
+        """The replies of the ranks that have one. A refusal is raised, and harms nothing."""
+        with self._connection() as hub:
+            if model not in self._opened:
+                self._open_pool(hub, model)
+            began = perf_counter()
+            fields = {"model": model, **command.fields}
+            replies = hub.ask(Message(command.kind, fields, command.arrays))
+            if command.kind == "score" and not isinstance(hub, InProcessHub):
+                self.run_seconds += perf_counter() - began
+            replies = [reply for reply in replies if reply.kind != "not home"]
+            if any(reply.kind != replies[0].kind for reply in replies):
+                raise GroupFailure(f"only some of the ranks refused to {command.kind}")
+        if refusal := refusal_in(replies[0]):
+            raise refusal
+        return replies
 
     @contextmanager
-    def connection(self, pool: int = 0) -> Iterator[Hub]:
-        """Sole use of the workers. Whatever interrupts it leaves them out of step, and so fails."""
+    def _connection(self) -> Iterator[Hub]:
         with self._lock:
-            hub = self._running_hub()
+            if self._hub is None:
+                # A new one each time, since an exception's traceback grows whenever it is raised.
+                failure = self.failure or GroupFailure("the group is closed")
+                raise GroupFailure(str(failure), failure.rank)
             try:
-                if self._edits:
-                    edits = Message("edit", arrays={"edits": np.array(self._edits, np.int64)})
-                    self._edits.clear()
-                    for worker in hub.workers:
-                        hub.post(worker, edits)
-                if pool not in self._opened:
-                    self._open_engine(hub, pool)
-                yield hub
-            except BaseException as error:
-                self.failure = _as_failure(error)
-                self._disconnect()
+                yield self._hub
+            except GroupFailure as failure:
+                self.failure = GroupFailure(str(failure), failure.rank)
                 if self._on_failure and not self._closing.is_set():
                     self._on_failure(self.failure)
+                self._disconnect()
                 raise
 
-    def _running_hub(self) -> Hub:
-        if self._hub is None:
-            # A new one each time, since an exception's traceback grows whenever it is raised.
-            failure = self.failure or GroupFailure("the group has not been started")
-            raise GroupFailure(str(failure), failure.rank)
-        return self._hub
-
     def _connect_ranks(self, hub: Hub) -> list[Message]:
-        devices = {worker.facts["device"] for worker in hub.workers} | {self._layout.device}
-        if len(devices - {"auto"}) > 1:
+        devices = ({worker.facts["device"] for worker in hub.workers} | {self.device}) - {"auto"}
+        if len(devices) > 1:
             raise GroupFailure("the front end and its workers must all have the same --device")
-        hub.post(hub.workers[0], Message("identify", {"size": self.shards}))
-        fields = {
-            "unique_id": hub.collect()[0].fields["unique_id"],
-            "size": self.shards,
-            "shapes": [(name, shape.model_dump()) for name, shape in self.spec.presets.items()],
-        }
-        for worker in hub.workers:
-            hub.post(worker, Message("connect", fields | {"ranks": list(worker.ranks)}))
-        return hub.collect()
+        (self.device,) = devices
+        placed = [(worker.identity.hex(), list(worker.ranks)) for worker in hub.workers]
+        fields = {"size": self.shards, "ranks": dict(placed)}
+        unique_id = hub.ask(Message("identify", fields))[0].fields["unique_id"]
+        shapes = {name: shape.model_dump() for name, shape in self.spec.presets.items()}
+        return self._note(hub.ask(Message("connect", {"unique_id": unique_id, "shapes": shapes})))
 
-    def _plan(self, hub: Hub, reports: list[Message]) -> Allowance:
-        device, facts = hub.workers[0].facts["device"], [report.fields for report in reports]
+    def _plan(self, reports: list[Message]) -> Allowance:
+        sharers, facts = self._layout.sharers, self._workers[0].facts
+        if self._joined and self.device == "cpu":  # A team's groups share their host's memory.
+            sharers = max(sharers, facts["team_size"] // len(self._workers))
         try:
-            return Allowance.plan(self.spec, device, self._layout.sharers, facts)
+            return Allowance.plan(self.spec, self.device, sharers, [r.fields for r in reports])
         except ValueError as error:
             raise GroupFailure(str(error)) from error
 
-    def _open_engine(self, hub: Hub, pool: int) -> None:
-        capacity = self.allowance.models(list(self.spec.presets)[pool])
-        hub.ask(Message("open", {"pool": pool, "capacity": capacity}))
+    def _open_pool(self, hub: Hub, model: str) -> None:
+        allowance = self.allowance
+        room = {
+            "streams": allowance.streams(model),
+            "models": allowance.models(model),
+            "cost": allowance.model_bytes[model],
+            "total": allowance.total,
+        }
+        hub.ask(Message("open pool", {"model": model} | room))
         # Apart, or a rank that builds slowly would seem silent.
-        hub.ask(Message("warm up", {"pool": pool, "scores": self.can_score}))
-        hub.ask(Message("measure"))
-        self._opened.add(pool)
+        hub.ask(Message("warm up", {"model": model}))
+        self._note(hub.ask(Message("measure")))
+        self._opened.add(model)
+
+    def _note(self, replies: list[Message]) -> list[Message]:
+        for worker in self._workers:
+            worker.facts |= replies[worker.ranks[0]].fields
+        return replies
 
     def _watch(self) -> None:
         """Notice a death while the group is idle, and keep the memory figures fresh."""
-        for watch in count(1):
-            if self._closing.wait(_WATCH_SECONDS):
-                return
-            with suppress(GroupFailure), self.connection() as hub:
-                hub.check()
-                for worker in hub.workers if watch % _WATCHES_A_MEASURE == 0 else ():
-                    if not worker.unanswered:
-                        hub.post(worker, Message("measure"))
+        with suppress(GroupFailure):
+            for watch in count(1):
+                if self._closing.wait(_WATCH_SECONDS):
+                    return
+                with self._connection() as hub:
+                    hub.check()
+                    if watch % _WATCHES_A_MEASURE == 0:
+                        self._note(hub.ask(Message("measure")))
 
     def _disconnect(self) -> None:
-        self._edits.clear()
-        self._opened.clear()
         if self._hub:
             self._hub.close()
             self._hub = None
-
-
-def _as_failure(error: BaseException) -> GroupFailure:
-    if isinstance(error, GroupFailure):
-        return error
-    return GroupFailure(f"a call to the workers was cut short by {error!r}")

@@ -1,247 +1,210 @@
-"""The front end's connection to one generation of a group's workers."""
+"""Carries commands to a group's ranks, wherever those are, and brings back their replies."""
 
-import logging
-import shutil
+import os
 import socket
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from typing import Any
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from queue import Empty, SimpleQueue
+from typing import NamedTuple, Protocol
 
 import zmq
-from zmq.auth.thread import ThreadAuthenticator
 
-from colonnade.service.workers import direct, wire
+from colonnade.service.workers import direct
 from colonnade.service.workers.launch import (
-    Launch,
     Process,
     describe_exit,
+    plan_launches,
     start_worker,
     stop_workers,
 )
-from colonnade.service.workers.spec import GroupSpec, Layout
+from colonnade.service.workers.listener import Listener, Worker
+from colonnade.service.workers.ranks import Ranks
+from colonnade.service.workers.spec import Layout
 from colonnade.service.workers.wire import Message
 
 # Dead and frozen workers are found in seconds. This only ends a wait for one that is stuck.
 REPLY_SECONDS = 600.0
-_POLL_MS = 100
-
-_log = logging.getLogger(__name__)
+_POLL_SECONDS = 0.1
 
 
 class GroupFailure(RuntimeError):
-    """The group has lost its models. `rank` is the one at fault, where that is known."""
+    """The group has lost its streams. `rank` is the one at fault, where that is known."""
 
     def __init__(self, message: str, rank: int | None = None) -> None:
         super().__init__(message)
         self.rank = rank
 
 
-@dataclass
-class Worker:
-    identity: bytes
-    facts: dict[str, Any]  # What it has said of itself.
-    ranks: range = range(0)
-    unanswered: int = 0
-    reply: Message = field(default_factory=lambda: Message("none"))
+class Hub(Protocol):
+    """One thread at a time. After a GroupFailure it can only be closed."""
 
-    def failure(self, what: str) -> GroupFailure:
-        first, last = self.ranks[0], self.ranks[-1]
-        ranks = f"rank {first}" if first == last else f"ranks {first} to {last}"
-        place = f"pid {self.facts['pid']} on {self.facts['host']}"
-        return GroupFailure(f"the worker of {ranks} ({place}) {what}", first)
+    workers: list[Worker]
 
-
-class Hub:
-    """One thread at a time. A new hub has a new socket, so no old worker's reply can reach it."""
-
-    def __init__(self, spec: GroupSpec, layout: Layout, closing: threading.Event) -> None:
-        self.workers: list[Worker] = []
-        self._spec, self._layout, self._closing = spec, layout, closing
-        self._processes: dict[int, Process] = {}
-        self._direct_sockets: dict[int, socket.socket] = {}  # By process id, likewise.
-        self._resources = ExitStack()
-        self._doorway = self._resources.enter_context(ExitStack())
-        self._resources.callback(stop_workers, self._processes.values())
-        try:
-            endpoint = self._listen()
-            if layout.gpus:
-                shared = self._resources.enter_context(direct.open_shared_file()).fileno()
-                self.shared = direct.SharedMemory(shared)
-            for gpu in layout.gpus:
-                near, far = direct.open_direct_socket(_POLL_MS / 1000)
-                self._resources.enter_context(near)
-                with far:
-                    place = layout.device, gpu, spec.ranks_per_gpu
-                    process = start_worker(Launch(endpoint, None, *place, (far.fileno(), shared)))
-                self._processes[process.pid], self._direct_sockets[process.pid] = process, near
-        except (OSError, zmq.ZMQError) as error:
-            self.close()
-            raise GroupFailure(f"the workers cannot be reached or started: {error}") from error
-
-    def gather(self) -> None:
-        """Wait for enough workers, and number their ranks by host, as NCCL's LSA teams need."""
-        joined: list[Worker] = []
-        deadline = time.monotonic() + REPLY_SECONDS
-        while sum(worker.facts["most_ranks"] for worker in joined) < self._layout.shards:
-            if self._wait():
-                identity, hello = self._receive()
-                if hello.kind == "hello" and self._admits(hello.fields):
-                    joined.append(Worker(identity, dict(hello.fields)))
-            joined = [worker for worker in joined if self._is_connected(worker)]
-            for process in self._processes.values():
-                if (code := process.poll()) is not None:
-                    raise GroupFailure(f"a worker {describe_exit(code)} as it started")
-            if self._processes and time.monotonic() > deadline:
-                raise GroupFailure(f"a worker did not start within {REPLY_SECONDS:g} s")
-        self._doorway.close()  # The socket's file has served, and a kill would leave it behind.
-        first = 0
-        for worker in sorted(joined, key=lambda one: (one.facts["host"], one.facts["gpu"])):
-            worker.ranks = range(first, self._layout.shards)[: worker.facts["most_ranks"]]
-            first += len(worker.ranks)
-            if worker.ranks:
-                self.workers.append(worker)
-
-    def post(self, worker: Worker, message: Message) -> None:
-        """The message's arrays are not copied, so they must not change until it is answered."""
-        try:
-            self._socket.send_multipart([worker.identity, *message.frames()], copy=False)
-        except zmq.ZMQError as error:
-            raise self._lost(worker) from error
-        worker.unanswered += 1
-
-    def ask(self, message: Message) -> list[Message]:
-        for worker in self.workers:
-            self.post(worker, message)
-        return self.collect()
-
-    def ask_directly(self, message: Message) -> list[Message]:
-        """Like `ask`, if one worker at most replies with arrays, and with up to twice the bytes."""
-        if not self._direct_sockets or message.array_bytes > direct.MOST_BYTES:
-            return self.ask(message)
-        data = self.shared.put(message, direct.COMMANDS)
-        self.collect()  # Or it could overtake an earlier command.
-        for worker in self.workers:
-            try:
-                self._direct_sockets[worker.facts["pid"]].send(data)
-            except OSError as error:
-                raise self._lost(worker) from error
-        deadline, replies = time.monotonic() + REPLY_SECONDS, []
-        for worker in self.workers:
-            while (reply := self.shared.receive(self._direct_sockets[worker.facts["pid"]])) is None:
-                self._check_open()
-                self._check_late(worker, deadline)
-            replies.append(replace(reply, arrays={k: v.copy() for k, v in reply.arrays.items()}))
-        return replies
-
-    def collect(self, most_unanswered: int = 0) -> list[Message]:
-        """Wait until no worker is further behind than this, and give each one's latest reply."""
-        deadline = time.monotonic() + REPLY_SECONDS
-        while late := [worker for worker in self.workers if worker.unanswered > most_unanswered]:
-            if self._wait():
-                self._take_reply()
-            else:
-                self._check_late(late[0], deadline)
-        return [worker.reply for worker in self.workers]
+    def ask(self, command: Message) -> list[Message]:
+        """A reply from each rank, in order. Its arrays may hold only until the next command."""
 
     def check(self) -> None:
         """Raise if a worker has failed, without waiting."""
-        while self._socket.poll(0):
-            self._take_reply()
-        self._check_alive()
+
+    def close(self) -> None: ...
+
+
+class InProcessHub:
+    """One unsharded CPU rank inside the front end, where a worker would add only copies."""
+
+    def __init__(self) -> None:
+        facts = {"host": socket.gethostname(), "pid": os.getpid(), "device": "cpu"}
+        self.workers = [Worker(b"", facts, range(1))]
+        self._ranks = Ranks(b"", "cpu", gpu=0, most_ranks=1)
+
+    def ask(self, command: Message) -> list[Message]:
+        return self._ranks.carry_out(command)
+
+    def check(self) -> None:
+        """It cannot fail apart from the front end."""
 
     def close(self) -> None:
-        """Workers started elsewhere end themselves when the socket closes."""
-        self._resources.close()
+        self._ranks.close()
 
-    def _listen(self) -> str:
-        context = self._resources.enter_context(zmq.Context[wire.Socket]())
-        if self._spec.listen and self._spec.secret:
-            guard = ThreadAuthenticator(context)
-            guard.start()
-            self._resources.callback(guard.stop)
-            guard.configure_curve_callback(credentials_provider=_Doorkeeper(self._spec.secret))
-            endpoint = wire.tcp_endpoint(self._spec.listen, self._spec.index)
-            _log.info("Waiting for %d ranks to join at %s", self._layout.shards, endpoint)
-        else:
-            folder = tempfile.mkdtemp(prefix="colonnade-")  # Only this user can enter it.
-            self._doorway.callback(shutil.rmtree, folder, ignore_errors=True)
-            endpoint = f"ipc://{folder}/workers"
-        self._socket = self._resources.enter_context(wire.open_socket(context, zmq.ROUTER))
-        self._socket.router_mandatory = True
-        if self._spec.listen and self._spec.secret:
-            self._socket.curve_secretkey = wire.key_pair(self._spec.secret, "front end")[1]
-            self._socket.curve_server = True
-            self._socket.ipv6 = "[" in endpoint
-        self._socket.bind(endpoint)
-        return endpoint
 
-    def _admits(self, hello: Mapping[str, Any]) -> bool:
-        """Another release is only turned away, since it is about to be replaced in an upgrade."""
-        if hello["version"] != wire.VERSION:
-            _log.warning(
-                "Ignoring a worker on %s: it runs Colonnade %s, and this is %s",
-                *(hello["host"], hello["version"], wire.VERSION),
-            )
-        return bool(hello["version"] == wire.VERSION)
+class NetworkHub:
+    """Workers that have joined a listener."""
 
-    def _wait(self) -> bool:
-        self._check_open()
-        return bool(self._socket.poll(_POLL_MS))
+    def __init__(self, listener: Listener, workers: list[Worker], closing: threading.Event) -> None:
+        self.workers = workers
+        self._listener, self._closing = listener, closing
+        self._replies: dict[Worker, Message] = {}
 
-    def _check_open(self) -> None:
-        if self._closing.is_set():
-            raise GroupFailure("the group is closed")
+    def ask(self, command: Message) -> list[Message]:
+        for worker in self.workers:
+            self._listener.send(worker, command)
+        deadline = time.monotonic() + REPLY_SECONDS
+        return [part for worker in self.workers for part in self._await(worker, deadline).split()]
+
+    def check(self) -> None:
+        while not self.workers[0].inbox.empty():
+            self._take(*self.workers[0].inbox.get())
+
+    def close(self) -> None:
+        for worker in self.workers:
+            self._listener.dismiss(worker)
+
+    def _await(self, worker: Worker, deadline: float) -> Message:
+        while worker not in self._replies:
+            try:
+                self._take(*worker.inbox.get(timeout=_POLL_SECONDS))
+            except Empty:
+                self._check_late(worker, deadline)
+        return self._replies.pop(worker)
 
     def _check_late(self, worker: Worker, deadline: float) -> None:
+        _check_open(self._closing)
         if time.monotonic() > deadline:
-            raise worker.failure(f"did not answer within {REPLY_SECONDS:g} s")
-        self.check()
+            raise _failure(worker, f"did not answer within {REPLY_SECONDS:g} s")
 
-    def _receive(self) -> tuple[bytes, Message]:
-        identity, *frames = self._socket.recv_multipart(copy=False)
-        return identity.bytes, Message.from_frames(frames)
-
-    def _take_reply(self) -> None:
-        identity, reply = self._receive()
-        worker = next((worker for worker in self.workers if worker.identity == identity), None)
-        if worker is None:  # One more than the group needs.
-            return
-        if reply.kind == "failed":
-            self._check_alive()  # A rank may have been silent only because it waited on the dead.
-            failure = worker.failure(f"failed: {reply.fields['message']}")
-            failure.rank = next(iter(reply.fields["silent"]), failure.rank)
+    def _take(self, worker: Worker, message: Message | None) -> None:
+        if message is None:
+            raise self._lost(worker)
+        if message.kind == "failed":
+            failure = _failure(worker, f"failed: {message.fields['message']}")
+            failure.rank = next(iter(message.fields["silent"]), failure.rank)
             raise failure
-        worker.unanswered -= 1
-        worker.reply = reply
-        worker.facts |= reply.fields
-
-    def _check_alive(self) -> None:
-        for worker in self.workers:
-            if not self._is_connected(worker):
-                raise self._lost(worker)
-
-    def _is_connected(self, worker: Worker) -> bool:
-        try:
-            self._socket.send_multipart([worker.identity, wire.PROBE])
-        except zmq.ZMQError:
-            return False
-        return True
+        self._replies[worker] = message
 
     def _lost(self, worker: Worker) -> GroupFailure:
-        process = self._processes.get(worker.facts["pid"])
-        code = process.poll() if process else None
-        return worker.failure("died or stopped answering" if code is None else describe_exit(code))
+        return _failure(worker, "died or stopped answering")
 
 
-class _Doorkeeper:
-    """Admits only the key that the shared secret gives."""
+class _Child(NamedTuple):
+    process: Process
+    link: socket.socket
+    replies: direct.Area
 
-    def __init__(self, secret: str) -> None:
-        self._key = wire.key_pair(secret, "worker")[0]
 
-    def callback(self, domain: str, key: bytes) -> bool:
-        return key == self._key
+class SubprocessHub(NetworkHub):
+    """Starts its own workers. What fits in shared memory goes that way."""
+
+    def __init__(self, layout: Layout, ranks_per_gpu: int, closing: threading.Event) -> None:
+        joined: SimpleQueue[list[Worker]] = SimpleQueue()
+        self._children: dict[int, _Child] = {}  # By process id.
+        # Only this user can enter the folder. It goes early, since a kill would leave it behind.
+        with ExitStack() as resources, tempfile.TemporaryDirectory(prefix="colonnade-") as folder:
+            try:
+                endpoint = f"ipc://{folder}/workers"
+                listener = Listener([endpoint], None, layout.shards, joined.put)
+                resources.callback(listener.close)
+                self._start(resources, endpoint, layout, ranks_per_gpu)
+            except (OSError, zmq.ZMQError) as error:
+                raise GroupFailure(f"the workers cannot be started: {error}") from error
+            super().__init__(listener, self._gather(joined, closing), closing)
+            self._resources = resources.pop_all()
+
+    def ask(self, command: Message) -> list[Message]:
+        # The watch's commands have no arrays. Their replies must not overwrite one that is in use.
+        if not command.arrays or (datagram := self._commands.put(command)) == direct.TOO_LARGE:
+            return super().ask(command)
+        for worker in self.workers:
+            try:
+                self._children[worker.facts["pid"]].link.send(datagram)
+            except OSError as error:
+                raise self._lost(worker) from error
+        deadline = time.monotonic() + REPLY_SECONDS
+        return [part for worker in self.workers for part in self._receive(worker, deadline).split()]
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _start(self, resources: ExitStack, endpoint: str, layout: Layout, ranks: int) -> None:
+        resources.callback(lambda: stop_workers(each.process for each in self._children.values()))
+        shared = resources.enter_context(direct.open_shared_file(len(layout.gpus))).fileno()
+        self._commands = direct.Area(shared)
+        for launch in plan_launches(endpoint, None, layout.device, layout.gpus, ranks):
+            near, far = direct.open_direct_socket(_POLL_SECONDS)
+            resources.enter_context(near)
+            replies = direct.Area(shared, launch.place)
+            with far:
+                process = start_worker(replace(launch, direct=(far.fileno(), shared)))
+            self._children[process.pid] = _Child(process, near, replies)
+
+    def _gather(self, joined: SimpleQueue[list[Worker]], closing: threading.Event) -> list[Worker]:
+        deadline = time.monotonic() + REPLY_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(Empty):
+                return joined.get(timeout=_POLL_SECONDS)
+            _check_open(closing)
+            for child in self._children.values():
+                if (code := child.process.poll()) is not None:
+                    raise GroupFailure(f"a worker {describe_exit(code)} as it started")
+        raise GroupFailure(f"a worker did not start within {REPLY_SECONDS:g} s")
+
+    def _receive(self, worker: Worker, deadline: float) -> Message:
+        child = self._children[worker.facts["pid"]]
+        while True:
+            try:
+                datagram = child.link.recv(len(direct.TOO_LARGE))
+            except TimeoutError:
+                self.check()
+                self._check_late(worker, deadline)
+            else:
+                if datagram == direct.TOO_LARGE:
+                    return self._await(worker, deadline)
+                return child.replies.get(datagram)
+
+    def _lost(self, worker: Worker) -> GroupFailure:
+        code = self._children[worker.facts["pid"]].process.poll()
+        return super()._lost(worker) if code is None else _failure(worker, describe_exit(code))
+
+
+def _check_open(closing: threading.Event) -> None:
+    if closing.is_set():
+        raise GroupFailure("the group is closed")
+
+
+def _failure(worker: Worker, what: str) -> GroupFailure:
+    first, last = worker.ranks[0], worker.ranks[-1]
+    ranks = f"rank {first}" if first == last else f"ranks {first} to {last}"
+    place = f"pid {worker.facts['pid']} on {worker.facts['host']}"
+    return GroupFailure(f"the worker of {ranks} ({place}) {what}", first)

@@ -1,5 +1,6 @@
 """Starts and stops worker processes."""
 
+import secrets
 import subprocess
 import sys
 import time
@@ -12,10 +13,10 @@ import psutil
 
 Process = subprocess.Popen[bytes]
 
+PROGRAM = (sys.executable, "-P", "-m", "colonnade.service.workers.process")
 REFUSED = 3  # A worker's exit code when the front end will not shake hands.
 _REAP_SECONDS = 30.0
-_WATCH_SECONDS = 0.1
-_PAUSE_SECONDS = 0.5
+_WATCH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,27 @@ class Launch:
     device: str
     gpu: int
     most_ranks: int
+    team: str  # Names the processes that one command started.
+    team_size: int
+    place: int  # In its team.
     direct: tuple[int, ...] = ()  # If it is local: descriptors of its socket and shared memory.
+
+
+def plan_launches(
+    endpoint: str, secret: str | None, device: str, gpus: Sequence[int], most_ranks: int
+) -> list[Launch]:
+    """A team, with a process for each GPU."""
+    team = secrets.token_hex(8), len(gpus)
+    return [
+        Launch(endpoint, secret, device, gpu, most_ranks, *team, place)
+        for place, gpu in enumerate(gpus)
+    ]
 
 
 def start_worker(launch: Launch) -> Process:
     """The worker reads its launch from a pipe, out of sight of `ps`, and exits when that closes."""
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "colonnade.service.workers.process"],
+        PROGRAM,
         stdin=subprocess.PIPE,
         stdout=2,  # NCCL writes its notes to stdout.
         bufsize=0,
@@ -70,19 +85,22 @@ def _fate(process: Process) -> int | None:
 
 
 def keep_workers(launches: Sequence[Launch], note: Callable[[str], None]) -> None:
-    """Run this host's workers for a front end elsewhere, and replace all when any one ends."""
-    while True:
-        processes = [start_worker(launch) for launch in launches]
-        try:
-            while not (codes := [code for code in map(_fate, processes) if code is not None]):
-                time.sleep(_WATCH_SECONDS)
-        finally:
-            stop_workers(processes)
-        if REFUSED in codes:
-            raise ConnectionError(
-                f"{launches[0].endpoint} refuses this worker: check that it is a front end's "
-                "--worker-listen address, and that both have the same COLONNADE_WORKER_SECRET"
-            )
-        cause = describe_exit(codes[0]) if codes[0] else "lost its front end or its group"
-        note(f"A worker {cause}; starting this host's workers afresh.")
-        time.sleep(_PAUSE_SECONDS)
+    """Run this host's workers for a front end elsewhere, and replace each that ends."""
+    processes = [start_worker(launch) for launch in launches]
+    try:
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            for place, code in enumerate(map(_fate, processes)):
+                if code == REFUSED:
+                    raise ConnectionError(
+                        f"{launches[0].endpoint} refuses this worker: check that it is a front "
+                        "end's --worker-listen address, and that both have the same "
+                        "COLONNADE_WORKER_SECRET"
+                    )
+                if code is not None:
+                    cause = describe_exit(code) if code else "lost its front end or its group"
+                    note(f"Worker {launches[place].gpu} {cause}; starting it afresh.")
+                    stop_workers([processes[place]])
+                    processes[place] = start_worker(launches[place])
+    finally:
+        stop_workers(processes)

@@ -1,12 +1,12 @@
-"""A worker process: serves one generation of one group, and ends with it."""
+"""A worker process: serves one group, and ends with it."""
 
 import os
 import socket
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
 from typing import NoReturn
+from uuid import uuid4
 
 import orjson
 import zmq
@@ -21,37 +21,42 @@ from colonnade.service.workers.wire import Message
 
 # A front end that is just restarting can drop a handshake or two; a wrong secret drops them all.
 _MOST_REFUSALS = 20
+_INTRODUCED = ("device", "gpu", "most_ranks", "team", "team_size", "place")
 
 
 def main() -> None:
-    launch = Launch(**orjson.loads(sys.stdin.buffer.readline()))
-    ranks = Ranks(launch)
-    front_end = _open_socket(launch)
+    launch, identity = Launch(**orjson.loads(sys.stdin.buffer.readline())), uuid4().hex.encode()
+    ranks = Ranks(identity, launch.device, launch.gpu, launch.most_ranks)
+    front_end = _open_socket(launch, identity)
+    lifeline = _open_socket(launch, identity + wire.LIFELINE)
     events = front_end.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
-    threading.Thread(target=_watch, args=(events, ranks), daemon=True).start()
+    lifeline.connect(launch.endpoint)
+    is_held = threading.Event()
+    threading.Thread(target=_watch, args=(events, lifeline, is_held, ranks), daemon=True).start()
     front_end.connect(launch.endpoint)
     front_end.poll(flags=zmq.POLLOUT)
+    is_held.wait()
     if launch.secret:
         print(f"Worker {launch.gpu} has joined {launch.endpoint}.", file=sys.stderr, flush=True)
     hello = {
         "version": wire.VERSION,
         "host": socket.gethostname(),
         "pid": os.getpid(),
-        "device": launch.device,
-        "gpu": launch.gpu,
-        "most_ranks": launch.most_ranks,
+        "port": launch.endpoint.rpartition(":")[2],
     }
+    hello |= {name: getattr(launch, name) for name in _INTRODUCED}
     front_end.send_multipart(Message("hello", hello).frames())
     try:
-        _serve(front_end, launch.direct, ranks)
+        _serve(front_end, launch, ranks)
     except Exception as error:
         ranks.abort()
         front_end.send_multipart(_report(error).frames())
         threading.Event().wait()  # The front end hangs up once it has read why.
 
 
-def _open_socket(launch: Launch) -> wire.Socket:
-    front_end = wire.open_socket(zmq.Context[wire.Socket](), zmq.DEALER)
+def _open_socket(launch: Launch, identity: bytes) -> wire.Socket:
+    front_end = wire.open_socket(zmq.Context.instance(), zmq.DEALER)
+    front_end.routing_id = identity
     front_end.immediate = True  # Writable only after a handshake, so the hello is never lost.
     if launch.secret:
         front_end.curve_publickey, front_end.curve_secretkey = wire.key_pair(
@@ -62,20 +67,25 @@ def _open_socket(launch: Launch) -> wire.Socket:
     return front_end
 
 
-def _serve(front_end: wire.Socket, descriptors: Sequence[int], ranks: Ranks) -> NoReturn:
-    """The front end uses the direct socket only when nothing is unanswered, to keep order."""
-    link = socket.socket(fileno=descriptors[0]) if descriptors else None
-    shared, poller = ranks.shared, zmq.Poller()
-    for source in filter(None, (front_end, link)):
-        poller.register(source, zmq.POLLIN)
+def _serve(front_end: wire.Socket, launch: Launch, ranks: Ranks) -> NoReturn:
+    """A reply goes the way that its command came, if it fits."""
+    poller = zmq.Poller()
+    poller.register(front_end, zmq.POLLIN)
+    if launch.direct:
+        link, shared = socket.socket(fileno=launch.direct[0]), launch.direct[1]
+        commands, replies = direct.Area(shared), direct.Area(shared, launch.place)
+        poller.register(link, zmq.POLLIN)
     while True:
-        ready, _ = poller.poll()[0]
-        if ready is front_end:
+        if poller.poll()[0][0] is front_end:
             frames = front_end.recv_multipart(copy=False)
             if len(frames[0]) != len(wire.PROBE):
-                front_end.send_multipart(ranks.carry_out(Message.from_frames(frames)).frames())
-        elif link and shared and (command := shared.receive(link)):
-            link.send(shared.put(ranks.carry_out(command), direct.REPLIES))
+                reply = Message.join(ranks.carry_out(Message.from_frames(frames)))
+                front_end.send_multipart(reply.frames(), copy=False)
+        else:
+            reply = Message.join(ranks.carry_out(commands.get(link.recv(len(direct.TOO_LARGE)))))
+            if (datagram := replies.put(reply)) == direct.TOO_LARGE:
+                front_end.send_multipart(reply.frames(), copy=False)
+            link.send(datagram)
 
 
 def _report(error: Exception) -> Message:
@@ -91,14 +101,25 @@ def _report(error: Exception) -> Message:
     )
 
 
-def _watch(events: wire.Socket, ranks: Ranks) -> NoReturn:
-    """End the process when its parent or its front end goes, whatever the ranks are doing."""
+def _watch(
+    events: wire.Socket, lifeline: wire.Socket, is_held: threading.Event, ranks: Ranks
+) -> NoReturn:
+    """End the process when it is dismissed, or its parent or its front end goes.
+
+    `is_held` is set once a dismissal could reach it.
+    """
     poller, parent = zmq.Poller(), sys.stdin.fileno()
     poller.register(events, zmq.POLLIN)
     poller.register(parent, zmq.POLLIN)
+    poller.register(lifeline, zmq.POLLOUT)
     joined, refusals = False, 0
-    while refusals < _MOST_REFUSALS and parent not in dict(poller.poll()):
-        if recv_monitor_message(events)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+    while refusals < _MOST_REFUSALS and parent not in (ready := dict(poller.poll())):
+        if lifeline in ready:
+            if is_held.is_set():
+                break
+            poller.modify(lifeline, zmq.POLLIN)
+            is_held.set()
+        elif recv_monitor_message(events)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED:
             joined = True
         elif joined:
             break

@@ -1,123 +1,79 @@
-"""An engine whose models live in a group's workers."""
+"""The front end's side of a pool whose streams live in a group's ranks."""
 
-from dataclasses import replace
-from operator import itemgetter
-from time import perf_counter
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.kernels.engine import Activity, Batch, check_slot
-from colonnade.kernels.shape import ModelShape, Shard
-from colonnade.kernels.state import ModelState
-from colonnade.kernels.untrained import check_seed
-from colonnade.service.detect.device import batches
-from colonnade.service.detect.device.program import DeviceProgram
+from colonnade.kernels.shape import ModelShape
+from colonnade.service.detect.shards import join_scores, join_snapshots
+from colonnade.service.detect.snapshot import Snapshot
+from colonnade.service.types.forecast import Forecast
 from colonnade.service.types.points import Points, Scores
-from colonnade.service.workers import scoring
-from colonnade.service.workers.wire import RESET, Message
+from colonnade.service.types.settings import Settings
+from colonnade.service.workers.payloads import dump_settings, points_command, read_snapshot
+from colonnade.service.workers.wire import Message
 
-if TYPE_CHECKING:
-    from colonnade.service.workers.group import Group
-
-# Enough to keep the workers busy while the next model is read and checked.
-_LOADS_IN_FLIGHT = 8
+Slots = NDArray[np.int32]
 
 
-class RemoteEngine:
-    """Checks every argument here, since an error inside a worker fails its whole group."""
+@dataclass(frozen=True)
+class PoolProxy:
+    """Each call is one round trip, and `commands.py` is its other end.
 
-    def __init__(self, group: "Group", pool: int, shape: ModelShape, capacity: int) -> None:
-        self.shape, self.capacity = shape, capacity
-        self._group, self._pool = group, pool
-        self.can_score = group.can_score
+    As with a `StreamPool`, a call raises ValueError or NoRoom if it is refused.
+    """
 
-    def clear(self, slot: int, seed: int) -> None:
-        check_slot(slot, self.capacity)
-        check_seed(seed)
-        self._group.queue_edit(self._pool, slot, seed)
+    ask: Callable[[Message], list[Message]]
+    shape: ModelShape
+    capacity: int
+    model_bytes: int
 
-    def reset(self, slot: int) -> None:
-        check_slot(slot, self.capacity)
-        self._group.queue_edit(self._pool, slot, RESET)
+    def open(self, slots: Slots, settings: Sequence[Settings]) -> dict[int, str]:
+        """Start new streams. Returns, by slot, why any that did not suit the model was left out."""
+        # By identity, since hashing settings for each of a fleet's streams is slow.
+        distinct = {id(own): own for own in settings}
+        numbers = {identity: number for number, identity in enumerate(distinct)}
+        arrays = {"slots": slots, "choices": np.array([numbers[id(own)] for own in settings])}
+        texts = [dump_settings(own) for own in distinct.values()]
+        return dict(self.ask(Message("open", {"settings": texts}, arrays))[0].fields["faults"])
 
-    def trim(self, models: int) -> None:
-        with self._group.connection(self._pool) as hub:
-            hub.ask(Message("trim", {"pool": self._pool, "models": models}))
+    def load(self, slots: Slots, files: Sequence[bytes]) -> list[dict[str, str]]:
+        """From snapshots' bytes, which the ranks read and check. Returns each one's notes."""
+        arrays = {str(n): np.frombuffer(data, np.uint8) for n, data in enumerate(files)}
+        reply = self.ask(Message("load", {}, {"slots": slots, **arrays}))[0]
+        return list(reply.fields["notes"])
 
-    def run(
-        self, batch: Batch, *, active_columns: bool = False, active_cells: bool = False
-    ) -> Activity:
-        began = perf_counter()
-        batch.check(self.shape, self.capacity)
-        fields = {
-            "pool": self._pool,
-            "active_columns": active_columns,
-            "active_cells": active_cells,
-        }
-        with self._group.connection(self._pool) as hub:
-            if len(hub.workers) > 1:
-                hub.collect()  # Ranks wait for one another with a deadline, so they start together.
-            ask = hub.ask if active_columns or active_cells else hub.ask_directly
-            arrays = ask(Message("run", fields, vars(batch)))[0].arrays
-        self._group.run_seconds += perf_counter() - began
-        return Activity(**arrays)
+    def release(self, slots: Slots) -> None:
+        self.ask(Message("release", {}, {"slots": slots}))
 
-    def score(self, program: DeviceProgram, models: NDArray[np.int32], points: Points) -> Scores:
-        """Plain numbers, from encoding to judging. Only if it `can_score`."""
-        began, out = perf_counter(), batches.blank_scores(points.values.shape)
-        with self._group.connection(self._pool) as hub:
-            for first in range(0, len(models), scoring.MOST_STREAMS):
-                streams = slice(first, first + scoring.MOST_STREAMS)
-                offsets = points.offsets[first : streams.stop + 1]
-                rows = slice(offsets[0], offsets[-1])
-                columns = offsets - rows.start, points.timestamps[rows], points.values[rows]
-                own = Points(points.slots[streams], *columns)
-                results = batches.map_scores(out, itemgetter(rows))
-                scoring.ask(hub, self._pool, program, models[streams], own, results)
-        self._group.run_seconds += perf_counter() - began
-        return out
+    def change(self, changes: Sequence[tuple[int, str, Mapping[str, Any]]]) -> None:
+        """Each is a slot, one of `commands.CHANGES`, and its arguments by name."""
+        listed = [
+            (slot, kind, {k: dump_settings(v) if k == "settings" else v for k, v in own.items()})
+            for slot, kind, own in changes
+        ]
+        self.ask(Message("change", {"changes": listed}))
 
-    def export(self, slot: int) -> ModelState:
-        check_slot(slot, self.capacity)
-        with self._group.connection(self._pool) as hub:
-            replies = hub.ask(Message("export", {"pool": self._pool, "slot": int(slot)}))
-        return join_shards([ModelState.from_tensors(reply.arrays) for reply in replies])
+    def check(self, points: Points) -> None:
+        """Raise the ValueError that `score` would."""
+        self.ask(points_command("check", points))
 
-    def load(self, slot: int, state: ModelState) -> None:
-        """Returns before the state has left, so its arrays must not be changed afterwards."""
-        check_slot(slot, self.capacity)
-        state.check(self.shape)
-        fields = {"pool": self._pool, "slot": int(slot)}
-        with self._group.connection(self._pool) as hub:
-            hub.collect(_LOADS_IN_FLIGHT)
-            for worker in hub.workers:
-                tensors = self._thinned(state, worker.ranks).tensors()
-                hub.post(worker, Message("load", fields, tensors))
+    def score(self, points: Points, learn: bool = True) -> Scores:
+        """The results hold only until the group's next call."""
+        replies = self.ask(points_command("score", points, learn=learn))
+        return join_scores(points, [Scores(**reply.arrays) for reply in replies])
 
-    def close(self) -> None:
-        """A group's pools are given back together."""
-        self._group.close()
+    def export(self, slots: Slots) -> list[Snapshot]:
+        by_rank = [reply.split() for reply in self.ask(Message("export", {}, {"slots": slots}))]
+        return [
+            join_snapshots([read_snapshot(part, self.shape) for part in parts])
+            for parts in zip(*by_rank, strict=True)
+        ]
 
-    def _thinned(self, state: ModelState, ranks: range) -> ModelState:
-        """The model without other ranks' segments, so that each segment travels once."""
-        shards = self._group.shards
-        if len(ranks) == shards:
-            return state
-        first, last = (Shard(ranks[end], shards).columns(self.shape) for end in (0, -1))
-        part = state.part(range(first.start, last.stop))
-        counts = np.zeros_like(state.segment_counts)
-        counts[first.start : last.stop] = part.segment_counts
-        return replace(
-            state,
-            segment_counts=counts,
-            segment_cells=part.segment_cells,
-            segment_stamps=part.segment_stamps,
-            sources=part.sources,
-            permanences=part.permanences,
-        )
-
-
-def join_shards(shards: list[ModelState]) -> ModelState:
-    return shards[0] if len(shards) == 1 else ModelState.join(shards)
+    def forecast(self, slot: int, seconds: float, most_points: int, field: str | None) -> Forecast:
+        asked = {"slot": slot, "seconds": seconds, "most_points": most_points, "field": field}
+        (reply,) = self.ask(Message("forecast", asked))
+        return Forecast(latest=reply.fields["latest"], **reply.arrays)

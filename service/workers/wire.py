@@ -1,6 +1,7 @@
 """Messages between a front end and its workers: a JSON header, then each array's raw bytes."""
 
 import hashlib
+import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,6 @@ from itertools import chain
 from typing import Any, Self
 
 import numpy as np
-import orjson
 import zmq
 from numpy.typing import NDArray
 from zmq.utils import z85
@@ -23,7 +23,7 @@ Arrays = Mapping[str, NDArray[Any]]
 # The protocol may change in any release, so both ends must run the same one.
 VERSION = __version__
 PROBE = b""  # Sending it tells the front end whether a worker is still connected.
-RESET = -1  # In place of a seed, in a row of preset, slot and seed.
+LIFELINE = b"!"  # Ends the identity of a worker's second socket, on which it is told to leave.
 
 SHORTEST_SECRET = 16
 _ONE_FRAME_BYTES = 1 << 16  # Up to here, copying arrays costs less than a frame for each.
@@ -45,14 +45,28 @@ class Message:
     def array_bytes(self) -> int:
         return sum([array.nbytes for array in self.arrays.values()])
 
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Several as one."""
+        headers = [(part.kind, part.fields, list(part.arrays)) for part in parts]
+        arrays = chain.from_iterable(part.arrays.values() for part in parts)
+        return cls("parts", {"parts": headers}, {str(n): array for n, array in enumerate(arrays)})
+
+    def split(self) -> list[Self]:
+        arrays = iter(self.arrays.values())
+        return [
+            type(self)(kind, fields, {name: next(arrays) for name in names})
+            for kind, fields, names in self.fields["parts"]
+        ]
+
     def to_bytes(self) -> bytes:
         arrays = [array.tobytes() for array in self.arrays.values()]
-        return b"".join([self._header(), b"\n", *arrays])
+        return b"".join([self.header(), b"\n", *arrays])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         start = data.index(b"\n") + 1
-        kind, fields, layout = orjson.loads(data[:start])
+        kind, fields, layout = json.loads(data[:start])
         arrays = {}
         for name, dtype, shape in layout:
             arrays[name] = np.ndarray(shape, dtype, data, start).copy()
@@ -62,20 +76,21 @@ class Message:
     def frames(self) -> list[Any]:
         if self.array_bytes <= _ONE_FRAME_BYTES:
             return [self.to_bytes()]
-        return [self._header(), *chain.from_iterable(map(_split, self.arrays.values()))]
+        return [self.header(), *chain.from_iterable(map(_split, self.arrays.values()))]
 
     @classmethod
     def from_frames(cls, frames: Sequence[zmq.Frame]) -> Self:
         if len(frames) == 1:
             return cls.from_bytes(frames[0].bytes)
-        kind, fields, layout = orjson.loads(frames[0].bytes)
+        kind, fields, layout = json.loads(frames[0].bytes)
         rest = iter(frames[1:])
         arrays = {name: _join(rest, dtype, shape) for name, dtype, shape in layout}
         return cls(kind, fields, arrays)
 
-    def _header(self) -> bytes:
+    def header(self) -> bytes:
+        """Not by orjson, which would turn a NaN into null."""
         layout = [(name, array.dtype.str, array.shape) for name, array in self.arrays.items()]
-        return orjson.dumps((self.kind, self.fields, layout))
+        return json.dumps((self.kind, self.fields, layout)).encode()
 
 
 def _frame_starts(size: int) -> range:

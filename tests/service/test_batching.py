@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from colonnade.service.api import intake
+from colonnade.service.workers.proxy import PoolProxy
 from support.fleet import history, post
 from support.server import eventually, serving
 from support.streams import detected, metric, problem, scores_of, signal
@@ -19,13 +20,12 @@ POINT = {"points": [{"value": 1}]}
 def held_engine(http):
     """Launches wait until the block ends. Yields a way to send, and each launch's lengths."""
     core, launches, released = http.app.state.core, [], threading.Event()
-    engine = core.groups.members[0].group.engines[core.config.models[0]]
-    run = engine.run
+    score = PoolProxy.score
 
-    def held(batch):
-        launches.append(sorted((batch.offsets[1:] - batch.offsets[:-1]).tolist()))
+    def held(pool, points, learn):
+        launches.append(sorted((points.offsets[1:] - points.offsets[:-1]).tolist()))
         assert released.wait(60)
-        return run(batch)
+        return score(pool, points, learn)
 
     def send(stream, rows, with_launch=True):
         """Returns once the request is in line."""
@@ -37,7 +37,7 @@ def held_engine(http):
         return future
 
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(16) as senders:
-        patch.setattr(engine, "run", held)
+        patch.setattr(PoolProxy, "score", held)
         try:
             yield send, launches
         finally:

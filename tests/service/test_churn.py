@@ -8,6 +8,7 @@ import pytest
 from colonnade import Detector
 from colonnade.kernels.devices import model_bytes
 from colonnade.kernels.presets import PRESETS
+from colonnade.service.detect.pool import state_bytes
 from colonnade.service.live import placement
 from colonnade.service.live.config import DAY
 from colonnade.service.types import clock
@@ -88,7 +89,9 @@ def test_one_request_takes_more_idle_streams_than_there_are_slots(tmp_path):
 
 def test_presets_share_the_memory_and_idle_streams_give_it_up(tmp_path, skip):
     times, values = signal(60)
-    large, small = (model_bytes(PRESETS[name], "cpu") for name in ("default", "small"))
+    large, small = (
+        model_bytes(PRESETS[name], "cpu") + state_bytes(1) for name in ("default", "small")
+    )
     many = [f"s{number}" for number in range(large // small + 1)]
     options = {"models": ("small", "default"), "memory_bytes": large + 2 * small}
     with serving(tmp_path, max_streams=None, **options) as http:

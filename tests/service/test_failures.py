@@ -56,21 +56,19 @@ def test_a_pause_of_the_front_end_restarts_no_group(server, expected):
     server.http.delete("/v1/streams/paused").raise_for_status()
 
 
-def test_a_group_restarts_while_the_other_serves(server, expected):
+def test_a_groups_streams_move_to_the_other_while_it_restarts(server, expected):
     http = server.http
     for stream in "ab":
         send(http, stream, slice(100))
     assert [group["pools"][0]["loaded"] for group in groups(http)] == [1, 1]
     os.kill(groups(http)[0]["workers"][0]["pid"], signal.SIGKILL)
-    eventually(lambda: groups(http)[0]["state"] == "restarting")
-    refused, served = attempt(http, "a", 100), attempt(http, "b", 100)
-    assert "group 0 is" in problem(http.get("/readyz"), 503, "not_ready")["detail"]
-    assert "killed by signal 9" in problem(refused, 503, "restarting")["detail"]
-    assert refused.headers["Retry-After"] == "1"
-    assert scores_of(served.json()["results"]) == expected[100:101]
-    eventually(server.is_ready)
+    assert "killed by signal 9" in eventually(lambda: groups(http)[0]["error"])
+    assert server.is_ready()
+    for stream in "ab":
+        assert scores_of(attempt(http, stream, 100).json()["results"]) == expected[100:101]
+    eventually(lambda: groups(http)[0]["state"] == "ready")
     assert [group["restarts"] for group in groups(http)] == [1, 0]
-    assert send(http, "a", slice(100, 140)) == expected[100:140]
+    assert send(http, "a", slice(101, 140)) == expected[101:140]
 
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="needs Linux's prlimit")

@@ -16,8 +16,6 @@ from colonnade.service.types.problems import Problem
 
 router = APIRouter(tags=["health"])
 
-_DESCRIBED = ("shards", "transports", "workers")
-
 
 @router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
@@ -29,7 +27,7 @@ async def read_liveness() -> dict[str, str]:
 @router.head("/readyz", include_in_schema=False)
 @router.get("/readyz")
 async def read_readiness(core: CoreDep) -> dict[str, str]:
-    """Fails while a group restarts or restores, the disk refuses writes, or the server stops."""
+    """Fails while no group is ready, the disk refuses writes, or the server stops."""
     if problems := core.problems():
         raise Problem(503, "not_ready", "; ".join(problems))
     return {"status": "ready"}
@@ -54,7 +52,7 @@ async def read_status(core: CoreDep) -> Response:
             "device_reason": core.groups.reason,
             "layout": core.groups.plan.summary,
             "layout_reason": core.groups.plan.reason,
-            "shards": core.groups.members[0].group.describe()["shards"],
+            "shards": core.groups.members[0].group.shards,
             "streams": len(core.registry),
             "active_streams": core.active_streams(),
             "points_scored": core.metrics.points_scored,
@@ -78,7 +76,7 @@ def _groups(core: Core) -> list[dict[str, Any]]:
                 {"model": pool.model, "capacity": pool.capacity, "loaded": loaded[pool]}
                 for pool in member.pools
             ],
-            **{name: member.group.describe()[name] for name in _DESCRIBED},
+            **member.group.describe(),
         }
         for index, member in enumerate(core.groups.members)
     ]
