@@ -1,4 +1,4 @@
-# Colonnade on one machine, using all its GPUs. See docs/deployment.md.
+# Colonnade on one machine, using all its GPUs; for several, see compose.fleet.yaml.
 # The workers stay in the server's container: NCCL's ranks on one machine must share a host name,
 # /dev/shm and a network namespace, and see one another's GPUs.
 name: colonnade

@@ -1,5 +1,5 @@
-# One server, with every model in 8 shards: 4 GPUs on each of 2 nodes. See docs/deployment.md.
-# The nodes need DMA-BUF or nvidia-peermem, and every RDMA card must reach every other, across rails.
+# One server, and a pod for each group of GPUs. More replicas of colonnade-worker add room for
+# streams, with no restart. See docs/deployment.md.
 apiVersion: v1
 kind: Service
 metadata: {name: colonnade}
@@ -12,7 +12,7 @@ kind: Service
 metadata: {name: colonnade-join}
 spec:
   selector: {app: colonnade-server}
-  publishNotReadyAddresses: true # The server is not ready until its workers have joined.
+  publishNotReadyAddresses: true # The server is not ready until a group has joined.
   ports: [{name: join, port: 7000}]
 ---
 apiVersion: apps/v1
@@ -36,11 +36,11 @@ spec:
             - --host=0.0.0.0
             - --data-dir=/data/colonnade
             - --device=cuda
-            - --shards=8
+            - --shards=1 # As many as a worker pod has GPUs.
             - --worker-listen=0.0.0.0:7000
           envFrom: [{secretRef: {name: colonnade}}]
           readinessProbe: {httpGet: {path: /readyz, port: 8000}, timeoutSeconds: 5}
-          # It listens once its workers have joined and its streams are restored. Allow an hour.
+          # It listens once a group has joined and it has read its data. Allow an hour.
           startupProbe: {httpGet: {path: /healthz, port: 8000}, failureThreshold: 360}
           livenessProbe: {httpGet: {path: /healthz, port: 8000}, timeoutSeconds: 10}
           volumeMounts: [{name: data, mountPath: /data}]
@@ -53,20 +53,20 @@ kind: Deployment
 metadata: {name: colonnade-worker}
 spec:
   replicas: 2
-  strategy: {type: Recreate} # A new pod needs the old one's GPUs.
+  # A new pod needs an old one's GPU, and the others take over its streams meanwhile.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
+  minReadySeconds: 120 # To compile, join, and restore the streams that moved.
   selector: {matchLabels: {app: colonnade-worker}}
   template:
     metadata: {labels: {app: colonnade-worker}}
     spec:
       enableServiceLinks: false
-      hostNetwork: true # For the node's RDMA interfaces.
-      dnsPolicy: ClusterFirstWithHostNet
       securityContext: {runAsNonRoot: true}
-      affinity: # NCCL's ranks on one node must be in one container.
-        podAntiAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            - labelSelector: {matchLabels: {app: colonnade-worker}}
-              topologyKey: kubernetes.io/hostname
+      topologySpreadConstraints: # So that a lost node takes few groups with it.
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector: {matchLabels: {app: colonnade-worker}}
       containers:
         - name: worker
           image: colonnade:gpu
@@ -75,9 +75,13 @@ spec:
             - name: COLONNADE_WORKER_SECRET
               valueFrom: {secretKeyRef: {name: colonnade, key: COLONNADE_WORKER_SECRET}}
             - {name: NCCL_DEBUG, value: WARN}
-            - {name: NCCL_IB_MERGE_NICS, value: "0"} # GIN cannot use a dual-port card as one.
-          resources:
-            limits: {nvidia.com/gpu: 4, rdma/hca: 1} # Use your RDMA device plugin's own name.
-          securityContext: {capabilities: {add: [IPC_LOCK, SYS_NICE]}}
+          resources: {limits: {nvidia.com/gpu: 1}}
           volumeMounts: [{name: shm, mountPath: /dev/shm}]
       volumes: [{name: shm, emptyDir: {medium: Memory, sizeLimit: 8Gi}}]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: colonnade-worker}
+spec:
+  maxUnavailable: 1 # A drain takes one group at a time.
+  selector: {matchLabels: {app: colonnade-worker}}

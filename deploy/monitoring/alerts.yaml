@@ -6,6 +6,11 @@ groups:
         for: 5m
         annotations:
           summary: Colonnade is not answering, so no anomaly will be reported.
+      - alert: ColonnadeLostGroup
+        expr: colonnade_groups_down > 0 and colonnade_groups_down offset 1h == 0
+        for: 10m
+        annotations:
+          summary: A group of workers has not come back. GET /v1/status says which, and why.
       - alert: ColonnadeCannotNotify
         expr: increase(colonnade_delivery_failures_total[5m]) > 0
         for: 10m

@@ -69,18 +69,20 @@ def test_the_monitoring_profile_is_wired_up(tmp_path):
         assert alerts[0]["annotations"]["summary"].startswith("cpu: no data since")
 
 
-def test_the_kubernetes_pods_find_each_other(tmp_path):
-    """On the CPU and with 2 shards, in place of 8 GPUs."""
-    documents = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
-    pods = [item["spec"] for item in documents if item["kind"] != "Service"]
-    secrets = {"COLONNADE_API_KEY": KEY, "COLONNADE_WORKER_SECRET": KEY, "COLONNADE_PORT": "8000"}
-    smaller = {"--device=cuda": "--device=cpu", "--shards=8": "--shards=2"}
+def test_workers_find_the_server_under_kubernetes_and_compose(tmp_path):
+    """On the CPU. The manifest's server gets one worker from the manifest, and one from Compose."""
+    documents = list(yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text()))
+    pods = [item["spec"]["template"]["spec"] for item in documents if "template" in item["spec"]]
+    containers = {each["name"]: each["args"] for pod in pods for each in pod["containers"]}
+    fleet = compose_services(ROOT / "deploy/compose.fleet.yaml")["colonnade"]["command"]
+    assert {*fleet} ^ {*containers["server"]} == {"--data-dir=/data", "--data-dir=/data/colonnade"}
+    containers["other"] = compose_services(ROOT / "deploy/compose.worker.yaml")["worker"]["command"]
+    variables = {"API_KEY": KEY, "WORKER_SECRET": KEY, "PORT": "8000", "JOIN": "front-end:7000"}
+    environment = {f"COLONNADE_{name}": text for name, text in variables.items()}
     with Host(tmp_path) as host:
-        for pod in pods:
-            (container,) = pod["template"]["spec"]["containers"]
-            arguments = [smaller.get(word, word) for word in container["args"]]
-            for replica in range(pod["replicas"]):
-                host.run(f"{container['name']}-{replica}", container["image"], arguments, secrets)
+        for name, arguments in containers.items():
+            arguments = [word.replace("=cuda", "=cpu") for word in arguments]
+            host.run(name, "colonnade", arguments, environment)
         await_ready(host)
         assert len(post_points(host)) == 50
-        assert len(host.colonnade("GET", "/v1/status").json()["groups"][0]["workers"]) == 2
+        host.until(lambda: len(host.colonnade("GET", "/v1/status").json()["groups"]) == 2)
