@@ -12,6 +12,7 @@ from colonnade.service.cli import (
     bench_alerting,
     bench_exchange,
     bench_kernel,
+    bench_late,
     bench_memory,
     bench_service,
     bench_table,
@@ -50,6 +51,7 @@ bench.command()(bench_service.service)
 bench.command()(bench_alerting.suspects)
 bench.command()(bench_alerting.storm)
 bench.command()(bench_alerting.windows)
+bench.command()(bench_late.late)
 
 
 def _print_version(asked: bool) -> None:

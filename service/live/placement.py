@@ -106,7 +106,7 @@ class Placement:
         has_claim: bool = False,
     ) -> None:
         """Score in place, for each slot, `counts[i]` of the rows from `starts[i]` on."""
-        for some, firsts, lengths, learn in _stretches(starts, counts, rows.records["paused"]):
+        for some, firsts, lengths, learn in stretches(starts, counts, rows.records["paused"]):
             work = slots[some].astype(np.int32), firsts, lengths, rows, learn
             for launch, is_long in pool.launches(*work):
                 await self.call(pool, launch, is_long, has_claim)
@@ -236,7 +236,7 @@ class Placement:
         )
 
 
-def _stretches(
+def stretches(
     starts: Index, counts: Index, paused: NDArray[np.bool_]
 ) -> Iterator[tuple[Index | slice, Index, Index, bool]]:
     """Cuts runs where a pause begins or ends. Yields streams, starts, counts and if they learn."""

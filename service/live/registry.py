@@ -31,6 +31,7 @@ STATE = np.dtype(
         ("saved", np.int64),  # When it got that, if that was in this run.
         ("seen_offset", np.int64),
         ("generation", np.int64),  # Its model is loaded if this is its pool's generation.
+        ("changes", np.int64),  # Logged in this run: of settings, resets and marks.
         ("pool", np.int32),
         ("slot", np.int32),
         ("model", np.uint8),  # Indexes MODELS.

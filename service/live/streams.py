@@ -288,6 +288,7 @@ class Streams:
         new = {h: c.arguments["settings"] for h, c in changes.items() if c.kind == CONFIGURE}
         registry.configure(np.array(list(new), np.int64), list(new.values()))
         handles = np.array(list(changes), np.int64)
+        registry.state["changes"][handles] += 1
         handles = handles[placement.loaded(handles, pools)]
         slots, calls = registry.state["slot"], []
         try:

@@ -21,6 +21,7 @@ from colonnade.service.live.admission import Admission
 from colonnade.service.live.batch import Batch, Converter, Write, is_large
 from colonnade.service.live.follower import Follower, ScoredBatch
 from colonnade.service.live.ids import Ids
+from colonnade.service.live.late_judge import LateJudge
 from colonnade.service.live.late_points import LatePoints
 from colonnade.service.live.metrics import LiveMetrics
 from colonnade.service.live.pauses import Pauses
@@ -96,6 +97,9 @@ class Writer:
     pauses: Pauses
     initial_settings: Callable[[str], Settings] = field(repr=False)
 
+    def __post_init__(self) -> None:
+        self._late_judge = LateJudge(self.registry)
+
     def lane(self, write: Write) -> Lane | None:
         """None if the write cannot share a batch: it is long, or must wait for a load."""
         pools, handles = self.groups.pools, write.handles
@@ -150,9 +154,6 @@ class Writer:
         if heavy and any(write.key for write in writes):  # It takes about as long as scoring.
             hashing = asyncio.get_running_loop().run_in_executor(None, _receipts, writes)
         _, admission, late, rows = admitted
-        if late:
-            own = [self.registry.settings[h] for h in admission.handles[late.counts > 0].tolist()]
-            await asyncio.to_thread(late.judge, rows, admission.offsets, own)
         try:
             await self._score(admission, late, rows, left.deferred, pools, demand)
         except BaseException as error:
@@ -250,8 +251,8 @@ class Writer:
         """Streams that outnumber the slots take turns. The commit is all that they need to keep."""
         handles, offsets, placement = admission.handles, admission.offsets, self.placement
         starts, counts = offsets[:-1], offsets[1:] - offsets[:-1]
-        if late:
-            starts, counts = starts + late.counts, counts - late.counts
+        behind = late.counts if late else np.zeros_like(counts)
+        starts, counts = starts + behind, counts - behind
         while True:
             parts = list(placement.split(handles, pools))
             for pool, _ in parts:
@@ -261,6 +262,10 @@ class Writer:
                 await pool.call(
                     partial(_check_fields, slots[i], starts[i] + counts[i], offsets, rows)
                 )
+            if late:
+                for pool, i in parts:
+                    own = handles[i], starts[i] - behind[i], behind[i]
+                    await self._late_judge.judge(pool, *own, rows, late)
             taught = [(pool, i[counts[i] > 0]) for pool, i in parts] if late else parts
             await finish_all(
                 [
@@ -277,6 +282,7 @@ class Writer:
             placement.unloads += len(handles) - len(deferred)
             placement.release(handles[~is_next])
             handles, starts, counts = handles[is_next], starts[is_next], counts[is_next]
+            behind = behind[is_next]
             left = await self.recovery.load(handles, pools, demand)
             for problem in left.refused.values():
                 raise all_held() if demand.may_surge else problem.again()

@@ -1,10 +1,12 @@
-"""A point that comes after newer ones is kept in its place, and judged by its neighbours."""
+"""A point that comes after newer ones is kept in its place, and judged as it would have been."""
 
 import time
 
 import numpy as np
 import pytest
 
+from colonnade.service.bench.late import faults
+from colonnade.service.live import shadows
 from support.fleet import colonnade, history, incidents, post
 from support.server import Server, serving
 from support.streams import ARROW, START, arrow_body, detected, problem, scores_of
@@ -48,12 +50,6 @@ def around(first, stop, end=PAST + LIVE):
     return np.r_[:first, stop:end], np.arange(first, stop)
 
 
-def delayed(seconds):
-    """The past, and then a request for each 40 seconds of arrivals."""
-    arrivals = (TIMES[ROWS] + seconds) // 40
-    return [np.arange(PAST), *(ROWS[arrivals == each] for each in np.unique(arrivals))]
-
-
 def alerts(results):
     return [row for row, each in enumerate(results) if each["is_anomaly"] and row >= PAST]
 
@@ -62,33 +58,47 @@ def statuses(results):
     return [each["status"] for each in results]
 
 
-RANDOM = np.random.default_rng(1)
-DISORDERS = {
-    "jitter": delayed(RANDOM.uniform(0, 30, LIVE)),
-    "lagging sender": delayed(60 * (ROWS % 2)),
-    "shuffled request": [RANDOM.permutation(len(TIMES))],
-    "outage": around(PAST + 20, PAST + LIVE - 20),
-    "shuffled backlog": [
-        np.r_[:PAST, ROWS[-20:]],
-        *RANDOM.permutation(np.split(ROWS[:-20], 28)),
-    ],
-}
+OUTAGE = around(PAST + 20, PAST + LIVE - 20)
 
 
-@pytest.mark.parametrize("disorder", DISORDERS)
-def test_every_point_is_kept_and_the_faults_are_found(http, disorder):
-    streams, false_alerts = generated(), 0
-    send(http, streams, *DISORDERS[disorder])
-    for name, values in streams.items():
-        results = history(http, name)
-        assert [each["value"] for each in results] == values.tolist()
-        assert None not in [each["anomaly_score"] for each in results]
-        assert ("out_of_order" in statuses(results)) == (disorder != "shuffled request")
-        raised = np.array(alerts(results))
-        matches = [(raised >= start) & (raised < start + length + 2) for start, length in FAULTS]
-        assert all(map(np.any, matches)), (name, raised)
-        false_alerts += np.count_nonzero(~np.any(matches, axis=0))
-    assert false_alerts <= 3
+def test_every_point_is_kept_and_the_same_faults_are_found(tmp_path):
+    """`colonnade bench late`, cut short: 15 kinds of stream in each order, with a fault each."""
+    with serving(tmp_path, max_streams=128) as http:
+        tallies = http.portal.call(faults.compare, http.app.state.core, [0], [60], 1)
+    assert tallies["in order"].found >= 14
+    for name, tally in tallies.items():
+        assert (tally.late > 0) == (name not in ("in order", "shuffled request"))
+        assert tally.lost == 0 and tally.missed.total() <= 1 and tally.false.total() <= 2, name
+
+
+def test_a_late_stretch_is_judged_by_the_model_and_the_schedule(http):
+    rows = np.arange(3000)
+    times, loop = START + 60 * rows, np.array([10.0, 50, 20, 70, 40, 90, 30, 60])[rows % 8]
+    job = np.random.default_rng(0).normal(10, 0.5, len(rows)) + 40 * (rows % 60 == 0)
+    loop[2800:2808], job[2820] = loop[2800:2808][::-1].copy(), 10
+    for name, values in (("loop", loop), ("job", job)):
+        for part in around(2500, 2950, 3000):
+            post(http, name, times[part], values[part])
+        [alert] = [each for each in history(http, name)[2000:] if each["is_anomaly"]]
+        in_order = post(http, f"{name} in order", times, values)[2000:]
+        [due] = [each for each in in_order if each["is_anomaly"]]
+        assert (alert["timestamp"], alert["status"]) == (due["timestamp"], "out_of_order")
+
+
+def test_streams_that_outnumber_the_shadows_take_turns(http, monkeypatch):
+    room = 2.5 * shadows._bytes_of("small") / shadows._SHARE_OF_FREE
+    monkeypatch.setattr(shadows, "free_bytes", lambda _: room)
+    streams = generated()
+    send(http, streams, OUTAGE[0], *np.split(OUTAGE[1], 8))
+    for name in streams:
+        assert alerts(history(http, name)) == [start for start, _ in FAULTS]
+
+
+def test_a_change_of_settings_reaches_the_next_late_point(http):
+    send(http, {"a": LEVEL}, OUTAGE[0], OUTAGE[1][:200])
+    http.put("/v1/streams/a", json={"direction": "down"}).raise_for_status()
+    send(http, {"a": LEVEL}, OUTAGE[1][200:])
+    assert alerts(history(http, "a")) == [PAST + 61]
 
 
 def test_a_request_is_scored_in_order_of_time_in_any_form(http):
@@ -179,7 +189,7 @@ def test_pages_charts_and_suspects_have_them_in_their_place(http):
 )
 def test_they_follow_the_settings(http, settings, raised):
     http.put("/v1/streams/a", json=settings).raise_for_status()
-    send(http, {"a": LEVEL}, *DISORDERS["outage"])
+    send(http, {"a": LEVEL}, *OUTAGE)
     assert [row - PAST for row in alerts(history(http, "a"))] == raised
 
 
@@ -197,7 +207,7 @@ def test_a_raw_counter_may_restart_but_not_stall(http):
     steps[PAST + 400 : PAST + 460] = 0
     values = np.cumsum(steps)
     values[PAST + 100 :] -= values[PAST + 99]
-    send(http, {"a": values}, *DISORDERS["outage"])
+    send(http, {"a": values}, *OUTAGE)
     assert [row - PAST for row in alerts(history(http, "a")) if row < PAST + 700] == [400]
 
 
@@ -249,20 +259,25 @@ def test_a_backfill_after_live_data_is_learned_by_relearn(http):
 
 
 def test_they_survive_a_kill_a_backup_and_a_replay(tmp_path):
-    streams, requests = generated(), DISORDERS["shuffled backlog"]
+    streams, late = generated(), np.split(OUTAGE[1], 4)
 
     def stored(http):
         return [history(http, name) for name in streams], incidents(http)
 
-    with serving(tmp_path / "steady") as http:
-        send(http, streams, *requests)
-        expected = stored(http), post(http, "level", TIMES[-1:] + 10, [100.0])
     with Server(tmp_path / "killed") as server:
-        send(server.http, streams, *requests[:15])
+        send(server.http, streams, OUTAGE[0], late[3], late[0])
+        before = stored(server.http)
         server.kill()
     with serving(tmp_path / "killed") as http:
-        send(http, streams, *requests[14:])
+        assert stored(http) == before
+        send(http, streams, *late[:3])
+        before = stored(http)
         (tmp_path / "backup").write_bytes(http.get("/v1/backup").raise_for_status().content)
+    assert [alerts(each) for each in before[0]] == [[start for start, _ in FAULTS]] * len(streams)
     assert not colonnade("restore", tmp_path / "backup", "--data-dir", tmp_path / "data").exit_code
     with serving(tmp_path) as http:
-        assert (stored(http), post(http, "level", TIMES[-1:] + 10, [100.0])) == expected
+        assert stored(http) == before
+        times, values = np.append(TIMES[OUTAGE[0]], TIMES[-1] + 10), np.append(LEVEL[OUTAGE[0]], 99)
+        assert (
+            scores_of(post(http, "level", times[-1:], values[-1:])) == detected(times, values)[-1:]
+        )

@@ -54,7 +54,7 @@ class Job(State):
     size: float  # Signed.
     duration: float  # In seconds.
     started: float  # The run that is due; 0 if it has not.
-    disturbed: float  # Something moved its way while it was due, though unlike a run.
+    disturbed: float  # While it was due, points were missing, or moved its way unlike a run.
     runs: float  # In a row.
     missed: float  # In a row.
     longest_lapse: float  # The most runs that it has missed and then come back.
@@ -127,20 +127,31 @@ def overdue(schedule: Schedule, now: Moment) -> float:
         if not _is_calendar(job.period):
             job.due += now.offset_change
         leeway = slack(job.period, now.cadence)
+        if _is_hidden(job, now):
+            job.disturbed = 1.0
         if now.local > job.due + leeway:
-            # A run may have come and gone while no points did.
-            is_unseen = now.steps > 1.0 or now.local > job.due + leeway + job.period
+            is_unseen = now.local > job.due + leeway + job.period
             if job.started:
                 _count_run(job)
             elif not is_unseen and not job.disturbed and _count_miss(job):
                 missing = job.size
-            behind = clamp(whole((now.local - job.due) / max(job.period, 1e-6)), 1.0, 1e6)
-            job.due, job.started = following(job.due, job.period, int(behind)), 0.0
-            job.disturbed = 0.0
+            over = whole((now.local - job.due - leeway) / max(job.period, 1e-6)) + 1.0
+            job.due, job.started = following(job.due, job.period, int(clamp(over, 1.0, 1e6))), 0.0
+            job.disturbed = 1.0 if _is_hidden(job, now) else 0.0
             if job.missed > FORGOTTEN_RUNS:
                 job.period = 0.0
         schedule.next = min(schedule.next, job.due - leeway)
     return missing
+
+
+@inline
+def _is_hidden(job: Job, now: Moment) -> bool:
+    """Whether the run that is due may have come and gone in the gap before this point."""
+    if now.steps <= 1.0 and not now.resumed:
+        return False
+    is_wide = now.gap > slack(job.period, now.cadence)
+    margin = slack(job.period, now.cadence) if is_wide else LEAST_SLACK * now.cadence
+    return bool(now.local - now.gap - margin < job.due < now.local + margin)
 
 
 @inline

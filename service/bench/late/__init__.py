@@ -1,0 +1,1 @@
+"""What late points cost, in faults that are missed and in time."""

@@ -1,0 +1,18 @@
+"""Points that never came are no evidence against a stream."""
+
+import numpy as np
+import pytest
+
+from colonnade import Detector
+
+ROWS = np.arange(3000)
+
+
+@pytest.mark.parametrize("lost", [range(2400, 2401), range(2390, 2402), range(2200, 2790)])
+def test_a_job_whose_run_fell_in_a_gap_is_not_missed(lost):
+    values = np.random.default_rng(0).normal(10, 0.5, len(ROWS)) + 40 * (ROWS % 60 == 0)
+    values[2940] = 10
+    rows = np.delete(ROWS, lost)
+    result = Detector(device="cpu").score(values[rows], 60 * rows)
+    [alert] = rows[result.is_anomaly & (rows > 2000)]
+    assert 2940 < alert < 2950
