@@ -1,7 +1,10 @@
 """`colonnade bench service`."""
 
 import json
+import shlex
+import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,8 +20,8 @@ def service(
     case: Annotated[
         list[str] | None,
         typer.Option(
-            help="disk, bulk, share, fleet, live, written, remote-write, victoria-metrics, steady, "
-            "refusals or churn; may be repeated.",
+            help="rates, baseline, cpu, shards, groups, fields, disk, bulk, share, fleet, live, "
+            "written, remote-write, victoria-metrics, steady, refusals or churn; may be repeated.",
             show_default="all",
         ),
     ] = None,
@@ -30,6 +33,9 @@ def service(
     folder: Annotated[
         Path, typer.Option(exists=True, file_okay=False, help="A folder on the disk to measure.")
     ] = Path("."),
+    baseline: Annotated[
+        str, typer.Option(help="Another installation's `colonnade` command, to compare with.")
+    ] = "",
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")] = False,
 ) -> None:
     """Measure a real server over HTTP: throughput, latency and restore time."""
@@ -41,14 +47,22 @@ def service(
 
     if unknown := [name for name in case or () if name not in CASES]:
         raise ValueError(f"--case: {unknown[0]!r} is not one of {', '.join(CASES)}")
+    if (other := shlex.split(baseline)) and not shutil.which(other[0]):
+        raise ValueError(f"--baseline: there is no program {other[0]!r}")
     choice = choose_device(device)
     keep_freed_memory()  # The client shares the server's cores.
     note(f"device {choice.device} ({choice.reason}), {core_count()} cores")
+    run, failed = Run(folder, choice.device, streams, age, note, other), []
     for name in case or CASES:
         with tempfile.TemporaryDirectory(prefix="colonnade-bench-", dir=folder) as scratch:
-            for figure in CASES[name](Run(Path(scratch), choice.device, streams, age, note)):
-                digits = 0 if figure.value >= 1000 or not figure.unit else 2
-                line = f"{name:<17}{figure.name:<54}{figure.value:>12,.{digits}f} {figure.unit}"
-                print(
-                    json.dumps({"case": name, **figure._asdict()}) if as_json else line, flush=True
-                )
+            try:
+                for figure in CASES[name](replace(run, folder=Path(scratch))):
+                    digits = 0 if figure.value >= 1000 or not figure.unit else 2
+                    line = f"{name:<17}{figure.name:<54}{figure.value:>12,.{digits}f} {figure.unit}"
+                    document = {"case": name, **figure._asdict()}
+                    print(json.dumps(document) if as_json else line, flush=True)
+            except (ValueError, OSError) as error:  # The other cases may take long to set up again.
+                note(f"{name} failed: {error}")
+                failed.append(name)
+    if failed:
+        raise ValueError(f"these cases failed: {', '.join(failed)}")

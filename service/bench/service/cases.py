@@ -10,7 +10,7 @@ from time import perf_counter, sleep
 import numpy as np
 import psutil
 
-from colonnade.service.bench.service import disk
+from colonnade.service.bench.service import disk, rates
 from colonnade.service.bench.service.churn import churn_case, refusals_case
 from colonnade.service.bench.service.engine_rate import EngineAlone
 from colonnade.service.bench.service.figures import Figure, Run, percentiles, stages
@@ -153,6 +153,12 @@ def _steady_turn(connection: Connection, traffic: Traffic) -> tuple[float, float
 
 
 CASES: dict[str, Callable[[Run], Iterator[Figure]]] = {
+    "rates": rates.rates_case,
+    "baseline": rates.baseline_case,
+    "cpu": rates.cpu_case,
+    "shards": rates.shards_case,
+    "groups": rates.groups_case,
+    "fields": rates.fields_case,
     "disk": disk_case,
     "bulk": bulk_case,
     "share": share_case,

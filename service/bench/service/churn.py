@@ -54,7 +54,7 @@ def refusals_case(run: Run) -> Iterator[Figure]:
 
 def churn_case(run: Run) -> Iterator[Figure]:
     """Streams that each get a few points and then stop, under a small limit on history."""
-    most, server = run.streams or 20_000, run.server(_POOL, f"{_HISTORY_BYTES}B")
+    most, server = run.streams or 20_000, run.server(_POOL, history=f"{_HISTORY_BYTES}B")
     server.flags += ("--idle-after", "1s")
     with server:
         for first, stop in ((0, most // 10), (most // 10, most)):

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from colonnade.service.bench.service.server import ServerProcess
+from colonnade.service.bench.service.server import PROGRAM, ServerProcess
 from colonnade.service.live.metrics import STAGES
 
 _FOR_EACH_BATCH = {
@@ -26,6 +26,13 @@ class Figure(NamedTuple):
     unit: str
 
 
+@dataclass
+class Rates:
+    live: float = 0.0  # This and the next are in points a second.
+    bulk: float = 0.0
+    processor: float = 0.0  # Seconds for a live point.
+
+
 @dataclass(frozen=True)
 class Run:
     """`streams` and `age`, the points that each has had, replace a case's own."""
@@ -35,11 +42,19 @@ class Run:
     streams: int | None = None
     age: int | None = None
     progress: Callable[[str], None] = lambda _: None
+    baseline: Sequence[str] = ()  # The command of another installation.
+    own: Rates = field(default_factory=Rates)  # This one's, once a case has measured them.
+    program: Sequence[str] = PROGRAM
 
-    def server(self, streams: int, history: str = "200MB") -> ServerProcess:
+    def on_baseline(self) -> "Run":
+        return replace(self, folder=self.folder / "baseline", program=self.baseline)
+
+    def server(self, streams: int, *flags: str, history: str = "200MB") -> ServerProcess:
         """History is kept short, so that retention has work to do."""
-        flags = "--device", self.device, "--max-streams", str(streams), "--history-size", history
-        return ServerProcess(self.folder, *flags)
+        flags += "--device", self.device, "--max-streams", str(streams), "--history-size", history
+        server = ServerProcess(self.folder, *flags)
+        server.program = list(self.program)
+        return server
 
 
 def percentiles(name: str, seconds: Sequence[float]) -> Iterator[Figure]:

@@ -10,15 +10,13 @@ from urllib.parse import quote, urlencode
 import numpy as np
 import psutil
 
-from colonnade.kernels.threads import core_count
 from colonnade.service.bench.service import disk
-from colonnade.service.bench.service.figures import Figure, Run, percentiles, stages
+from colonnade.service.bench.service.figures import Figure, Rates, Run, percentiles, stages
 from colonnade.service.bench.service.load import ARROW, JSON, Connection, Request, Traffic
+from colonnade.service.bench.service.rates import Fleet
 from colonnade.service.bench.service.server import ServerProcess
-from colonnade.service.detect.stream import Stream
 from colonnade.service.live.submission import MAX_STREAMS
 
-_FILL_STREAMS, _FILL_POINTS = 1000, 250
 _ROUNDS, _JSON_ROUNDS, _SINGLES, _QUERIES = 30, 5, 1000, 10
 _MEMORY_MARKS = 5
 
@@ -27,8 +25,12 @@ def fleet_case(run: Run) -> Iterator[Figure]:
     """One server throughout: history in bulk, a point for each, one point, queries, a restore."""
     streams, age = run.streams or (100_000 if run.device == "cuda" else 2000), run.age or 2000
     with run.server(streams) as server:
-        yield from _fill(run, server, streams, age)
-        parts = _parts(streams, age)
+        run.progress(f"ageing {streams:,} streams to {age:,} points")
+        fleet, before = Fleet(server, streams), Connection(server.url).metrics()
+        yield Figure("bulk, from their creation on", fleet.bulk(age), "points/s")
+        yield from stages(before, Connection(server.url).metrics())
+        yield from fleet.live(f"aged {age:,}", Rates())
+        parts = _parts(streams, fleet.age)
         connection, each = Connection(server.url), f"a point for each of {len(parts[0].ids):,}"
         requests = [("/v1/points", parts[0].arrow(1), ARROW) for _ in range(_ROUNDS)]
         yield from _latency(f"{each}, Arrow", connection, requests)
@@ -44,11 +46,10 @@ def fleet_case(run: Run) -> Iterator[Figure]:
 def live_case(run: Run) -> Iterator[Figure]:
     """Rounds of a point for every stream, and the front end's memory as they go on.
 
-    On the CPU, that includes the models.
+    On the CPU, that includes the detectors and their models.
     """
-    streams, rounds = run.streams or (250_000 if run.device == "cuda" else 5000), run.age or 500
+    streams, rounds = run.streams or (380_000 if run.device == "cuda" else 5000), run.age or 300
     parts = _parts(streams, 0)
-    state = Stream.dtype.itemsize
     with run.server(streams) as server, ThreadPoolExecutor(len(parts)) as clients:
         front, senders = psutil.Process(server.process.pid), [Connection(server.url) for _ in parts]
 
@@ -70,7 +71,6 @@ def live_case(run: Run) -> Iterator[Figure]:
                 "  more than when empty, a stream", (highest - empty) / streams / 1e3, "kB"
             )
         after = senders[0].metrics()
-        yield Figure("a detector's state, at most, without its model", state / 1e3, "kB")
         yield from percentiles("a round", times)
         yield from stages(before, after)
         yield Figure("streams unloaded", after["unloads_total"], "")
@@ -101,24 +101,6 @@ def _parts(streams: int, age: int) -> list[Traffic]:
     """As few as requests allow."""
     size = -(-streams // -(-streams // MAX_STREAMS))
     return [Traffic(range(streams)[at : at + size], age) for at in range(0, streams, size)]
-
-
-def _fill(run: Run, server: ServerProcess, streams: int, age: int) -> Iterator[Figure]:
-    parts = [range(streams)[at : at + _FILL_STREAMS] for at in range(0, streams, _FILL_STREAMS)]
-    connections = min(max(core_count() // 2, 2), len(parts))
-
-    def pour(part: range) -> None:
-        Connection(server.url).pour(Traffic(part).until(age, _FILL_POINTS))
-
-    before, started = Connection(server.url).metrics(), perf_counter()
-    with ThreadPoolExecutor(connections) as clients:
-        for done, _ in enumerate(clients.map(pour, parts), 1):
-            if done % 20 == 0:
-                run.progress(f"{done} of {len(parts)} parts after {perf_counter() - started:.1f} s")
-    rate = streams * age / (perf_counter() - started)
-    shape = f"{len(parts[0]):,} streams × {_FILL_POINTS} points"
-    yield Figure(f"Arrow, {shape}, {connections} at a time", rate, "points/s")
-    yield from stages(before, Connection(server.url).metrics())
 
 
 def _latency(name: str, connection: Connection, requests: Sequence[Request]) -> Iterator[Figure]:

@@ -21,7 +21,7 @@ Request = tuple[str, bytes, dict[str, str]]  # Its path, body and headers.
 
 _START, _CADENCE = 946_684_800, 300
 _DAY = 86_400 // _CADENCE
-_SIGNAL_POINTS = 1 << 21
+_SIGNAL_POINTS, _STRIDE = 1 << 21, 7919
 _PATIENCE = 120  # Seconds for which a request is sent again.
 
 
@@ -37,26 +37,29 @@ def _signal() -> NDArray[np.float64]:
 class Traffic:
     """The points of a range of streams, each of which reads the signal from its own place."""
 
-    def __init__(self, streams: range, age: int = 0) -> None:
+    def __init__(self, streams: range, age: int = 0, fields: int = 0) -> None:
+        """Only `arrow` sends `fields`, each of which has a place of its own."""
         self.ids = [f"host-{number:05d}/cpu" for number in streams]
-        self.age = age
+        self.age, self._fields = age, fields
         self._column = pa.array(self.ids)  # As in the last body.
-        self._places = np.array(streams)[:, None] * 7919
+        self._places = np.array(streams)[:, None] * (fields or 1) * _STRIDE
 
     def advance(self, points: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """Every stream's next timestamps, in seconds, and values, stream after stream."""
         steps = np.arange(self.age, self.age + points)
         self.age += points
-        times = np.tile(_START + steps * _CADENCE, len(self.ids))
-        return times, _signal()[(self._places + steps) % _SIGNAL_POINTS].ravel()
+        return np.tile(_START + steps * _CADENCE, len(self.ids)), self._values(steps)
+
+    def _values(self, steps: NDArray[np.int64], field: int = 0) -> NDArray[np.float64]:
+        return _signal()[(self._places + field * _STRIDE + steps) % _SIGNAL_POINTS].ravel()
 
     def arrow(self, points: int) -> bytes:
-        times, values = self.advance(points)
+        steps, (times, values) = np.arange(self.age, self.age + points), self.advance(points)
         if len(self._column) != len(values):
             self._column = pa.array(self.ids).take(np.arange(len(values)) // points)
-        table = pa.table(
-            {"stream": self._column, "timestamp": times.view("M8[s]"), "value": values}
-        )
+        named = {f"field{n}": self._values(steps, n) for n in range(self._fields)}
+        value = pa.StructArray.from_arrays(list(named.values()), list(named)) if named else values
+        table = pa.table({"stream": self._column, "timestamp": times.view("M8[s]"), "value": value})
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import httpx
-import psutil
 
 from colonnade.service.bench.service import remote_write
 from colonnade.service.bench.service.figures import Figure, Run, percentiles, stages
 from colonnade.service.bench.service.load import Connection
+from colonnade.service.bench.service.server import processor_seconds
 
 _FIRST_SCRAPES = 2  # Not timed. A counter's first rate, and so its stream, comes with its second.
 _SETTLING_SECONDS = 2.0  # Background work that the samples caused is charged to them.
@@ -51,7 +51,11 @@ class _Cost(NamedTuple):
 
 
 def remote_write_case(run: Run) -> Iterator[Figure]:
-    yield from _colonnade(run, _Load(run))
+    yield from (ours := _colonnade(run, load := _Load(run)))
+    if run.baseline:
+        rate, time_taken, *_ = _colonnade(run.on_baseline(), load)
+        yield from (each._replace(name=f"baseline, {each.name}") for each in (rate, time_taken))
+        yield Figure("as a multiple of the baseline's rate", ours[0].value / rate.value, "times")
 
 
 def victoria_case(run: Run) -> Iterator[Figure]:
@@ -91,17 +95,11 @@ def _colonnade(run: Run, load: _Load) -> list[Figure]:
 
 def _measure(load: _Load, url: str, pid: int) -> _Cost:
     time.sleep(_SETTLING_SECONDS)
-    used, started = _processor_seconds(pid), time.perf_counter()
+    used, started = processor_seconds(pid), time.perf_counter()
     waits = load.send(url, slice(_FIRST_SCRAPES, None))
     seconds = time.perf_counter() - started
     time.sleep(_SETTLING_SECONDS)
-    return _Cost(seconds, _processor_seconds(pid) - used, waits)
-
-
-def _processor_seconds(pid: int) -> float:
-    """User and system time, with that of any workers."""
-    process = psutil.Process(pid)
-    return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children(recursive=True)))
+    return _Cost(seconds, processor_seconds(pid) - used, waits)
 
 
 @contextmanager

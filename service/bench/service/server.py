@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import NoReturn, Self
 
 import httpx
+import psutil
+
+PROGRAM = (sys.executable, "-m", "colonnade")
 
 _PATIENCE = 240.0  # A first start compiles.
 
@@ -21,7 +24,7 @@ class ServerProcess:
     def __init__(self, folder: Path, *flags: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.flags, self.data_dir, self.log = flags, folder / "data", folder / "server.log"
-        self.program = [sys.executable, "-m", "colonnade"]
+        self.program = list(PROGRAM)
         self.url, self._port = "", "0"
 
     def start(self, ready: bool = True) -> None:
@@ -56,6 +59,9 @@ class ServerProcess:
         except httpx.TransportError:
             return False
 
+    def processor_seconds(self) -> float:
+        return processor_seconds(self.process.pid)
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         self.process.send_signal(signal.SIGSTOP)
@@ -82,3 +88,9 @@ class ServerProcess:
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+
+
+def processor_seconds(pid: int) -> float:
+    """User and system time, with that of any workers."""
+    process = psutil.Process(pid)
+    return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children(recursive=True)))
