@@ -5,8 +5,8 @@ as parts of a bounded size, made from columns as they are asked for.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain, pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +16,13 @@ from numpy.typing import NDArray
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from colonnade.kernels.jit import jit
 from colonnade.service.api import json_text
 from colonnade.service.api.json_text import to_json as to_json
 from colonnade.service.inputs.arrow_points import UTC_MICROSECONDS
-from colonnade.service.inputs.times import as_datetimes
+from colonnade.service.inputs.times import FIRST, LAST
 from colonnade.service.live.ids import Ids
+from colonnade.service.store.columns import ALERT_BIT, CODES, ONGOING_BIT, STATUS_MASK
 from colonnade.service.store.rows import Index, Rows
 from colonnade.service.types.points import REASONS, STATUSES
 
@@ -38,6 +40,7 @@ _ROW_BYTES, _ENTRY_BYTES = 256, 64  # As text, apart from ids and names.
 _ARROW_ROW_BYTES = 24  # Less than they take, so that a point for 100,000 streams is one batch.
 _JOINED_BYTES = 256 << 10
 _END_OF_ARROW = b"\xff\xff\xff\xff\0\0\0\0"
+_NUMBERS = "anomaly_score", "raw_score", "expected", "lower", "upper"
 _STATUS_WORDS, _REASON_WORDS = pa.array(STATUSES), pa.array(REASONS)
 
 
@@ -155,7 +158,7 @@ def _arrow(rows: Rows, streams: Streams | None) -> Iterator[Part]:
         if names is not None:
             keys, shares = names.take(part.entries["name"].copy()), part.entries["contribution"]
             columns["contributions"] = pa.MapArray.from_arrays(
-                part.entry_offsets, keys, _nullable(shares)
+                part.entry_offsets, keys, pa.array(shares.copy(), from_pandas=True)
             )
         batch = pa.record_batch(columns)
         if run.start:
@@ -185,38 +188,52 @@ def _csv(rows: Rows, streams: Streams | None) -> Iterator[Part]:
 
 
 def _columns(rows: Rows) -> dict[str, pa.Array]:
-    records = rows.records
-    statuses, reasons = (records[name].astype(np.int8) for name in ("status", "reason"))
-    times = as_datetimes(records["timestamp"]).view(np.int64)
+    records, count = rows.records, len(rows)
+    numbers = tuple(records[name] for name in _NUMBERS)
+    times, codes, bits = _lay_out(records["timestamp"], records.words[CODES], numbers)
+    *valid, has_reason, is_anomaly, ongoing = map(pa.py_buffer, bits)
+
+    def column(kind: pa.DataType, data: object, validity: pa.Buffer | None = None) -> pa.Array:
+        return pa.Array.from_buffers(kind, count, [validity, pa.py_buffer(data)])
+
+    def worded(index: pa.Array, known: pa.Array) -> pa.Array:
+        return pa.DictionaryArray.from_arrays(index, known, safe=False)
+
+    score, raw, expected, lower, upper = map(partial(column, pa.float64()), numbers, valid)
     return {
-        "timestamp": _array(UTC_MICROSECONDS, times),
-        "status": pa.DictionaryArray.from_arrays(statuses, _STATUS_WORDS, safe=False),
-        **{name: _nullable(records[name]) for name in ("anomaly_score", "raw_score")},
-        "is_anomaly": _booleans(records["is_anomaly"]),
-        "reason": pa.DictionaryArray.from_arrays(
-            _array(pa.int8(), reasons, reasons != 0), _REASON_WORDS, safe=False
-        ),
-        **{name: _nullable(records[name]) for name in ("expected", "lower", "upper")},
-        "ongoing": _booleans(records["ongoing"]),
+        "timestamp": column(UTC_MICROSECONDS, times),
+        "status": worded(column(pa.int8(), codes[0]), _STATUS_WORDS),
+        "anomaly_score": score,
+        "raw_score": raw,
+        "is_anomaly": column(pa.bool_(), is_anomaly),
+        "reason": worded(column(pa.int8(), codes[1], has_reason), _REASON_WORDS),
+        "expected": expected,
+        "lower": lower,
+        "upper": upper,
+        "ongoing": column(pa.bool_(), ongoing),
     }
 
 
-def _booleans(flags: NDArray[np.bool_]) -> pa.Array:
-    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
+@jit
+def _lay_out(
+    times: Index, codes: Index, numbers: tuple[NDArray[np.float64], ...]
+) -> tuple[Index, NDArray[np.uint8], NDArray[np.uint8]]:
+    """The times within Arrow's range; the statuses and reasons; and Arrow's bitmaps.
 
-
-def _nullable(numbers: NDArray[np.float64]) -> pa.Array:
-    numbers = np.ascontiguousarray(numbers)
-    return _array(pa.float64(), numbers, ~np.isnan(numbers))
-
-
-def _array(
-    kind: pa.DataType, data: NDArray[Any], valid: NDArray[np.bool_] | None = None
-) -> pa.Array:
-    """With no copy, and several times quicker than `pa.array` with a mask."""
-    validity = None if valid is None else _bits(valid)
-    return pa.Array.from_buffers(kind, len(data), [validity, pa.py_buffer(data)])
-
-
-def _bits(flags: NDArray[np.bool_]) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(np.ascontiguousarray(flags), bitorder="little"))
+    Those say where each of `numbers` is present, and then a reason, an alert and trouble.
+    """
+    count = len(codes)
+    small, flags = np.empty((2, count), np.uint8), np.zeros((len(numbers) + 3, count + 7), np.uint8)
+    for place, column in enumerate(numbers):
+        for row in range(count):
+            flags[place, row] = not np.isnan(column[row])
+    for row, code in enumerate(codes):
+        small[0, row], small[1, row] = code & STATUS_MASK, code >> 8 & 0xFF
+        flags[-3, row] = small[1, row] != 0
+        flags[-2, row], flags[-1, row] = code & ALERT_BIT != 0, code & ONGOING_BIT != 0
+    bits = np.zeros((len(flags), (count + 7) // 8), np.uint8)
+    for place in range(len(flags)):
+        for byte in range(bits.shape[1]):
+            for bit in range(8):
+                bits[place, byte] |= flags[place, 8 * byte + bit] << bit
+    return np.minimum(np.maximum(times, FIRST), LAST), small, bits

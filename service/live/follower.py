@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from time import thread_time
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,7 @@ log = logging.getLogger("colonnade")
 
 _GATHER_SECONDS = 0.05  # So that it takes many small batches at once, and after their replies.
 _RETRY_SECONDS = 1.0
+_JOINED_SECONDS, _JOINED_POINTS = 0.25, 200_000
 _POINTS_AT_ONCE = 1_000_000  # Unless it is hurried. Compaction's commits wait for its own.
 _HOLDING_POINTS = 4_000_000  # Further behind, it holds back the replies to large writes.
 
@@ -46,12 +47,25 @@ class ScoredBatch:
     rows: Rows
     arrived: int
 
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        """They must share no stream."""
+        return cls(
+            np.concatenate([part.handles for part in parts]),
+            offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
+            Rows.join([part.rows for part in parts]),
+            max(part.arrived for part in parts),
+        )
+
 
 class Removal(NamedTuple):
     ids: list[str]
     handles: Handles  # Other streams may have them next. Empty after a restart.
     arrived: int
     is_erasure: bool = False  # A user deleted them, so nothing of them may stay.
+
+
+_Numbered = tuple[int, ScoredBatch | Removal]
 
 
 class Consumer(Protocol):
@@ -72,7 +86,7 @@ class Follower:
         self.as_of = 0  # The open transaction has the batches that arrived before this.
         self._store, self._registry = store, registry
         self._consumer: Consumer | None = None
-        self._queue: deque[tuple[int, ScoredBatch | Removal]] = deque()
+        self._queue: deque[_Numbered] = deque()
         self._offered_points = self._followed_points = 0
         self._is_offered, self._has_tried = asyncio.Event(), asyncio.Event()
         # Batch numbers. The first two run ahead while a transaction is open.
@@ -159,19 +173,38 @@ class Follower:
     def _feed(self, db: sqlite3.Connection, points: float) -> None:
         if self._consumer is None:
             return
-        self.as_of, queue = clock.now(), self._queue.copy()
-        for number, event in queue:
-            if number <= self._fed:
-                continue
-            if points <= 0:
-                self.as_of = event.arrived
-                return
+        self.as_of = clock.now()
+        waiting = deque(each for each in self._queue.copy() if each[0] > self._fed)
+        while waiting and points > 0:
+            number, event = self._take(waiting)
             points -= _points(event)
             if isinstance(event, Removal):
                 self._consumer.removed(db, event)
             else:
                 self._consumer.scored(db, self._without_deleted(event))
             self._fed = number
+        if waiting:
+            self.as_of = waiting[0][1].arrived
+
+    def _take(self, waiting: deque[_Numbered]) -> _Numbered:
+        """The next event. Batches that the scheduler might have made one come as one.
+
+        Each costs the tracker much Python, however few of its points are trouble.
+        """
+        number, first = waiting.popleft()
+        if isinstance(first, Removal) or not waiting:
+            return number, first
+        parts, points = [first], len(first.rows)
+        is_taken = np.zeros(len(self._registry.state), np.bool_)
+        while waiting and isinstance(batch := waiting[0][1], ScoredBatch):
+            is_taken[parts[-1].handles] = True
+            is_near = abs(batch.arrived - first.arrived) < _JOINED_SECONDS * clock.SECOND
+            points += len(batch.rows)
+            if not is_near or points > _JOINED_POINTS or is_taken[batch.handles].any():
+                break
+            number = waiting.popleft()[0]
+            parts.append(batch)
+        return number, ScoredBatch.join(parts) if len(parts) > 1 else first
 
     def _committed(self) -> None:
         self._done, self._store.followed = self._fed, self._marked

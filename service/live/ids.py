@@ -28,6 +28,12 @@ _HANDLE, _LENGTH = (1 << _HANDLE_BITS) - 1, (1 << _LENGTH_BITS) - 1
 _EMPTY, _REMOVED = 0, 1 << _HANDLE_BITS
 
 
+class _Found(NamedTuple):
+    era: object  # Of the table.
+    handles: Integers
+    is_whole: bool  # None of them is UNKNOWN.
+
+
 class Ids:
     """A column that never changes. Id `i` is `data[offsets[i] : offsets[i + 1]]`."""
 
@@ -36,7 +42,7 @@ class Ids:
     def __init__(self, data: Bytes, offsets: Integers, hashes: Integers | None = None) -> None:
         self.data, self.offsets, self._hashes = data.view(), offsets, hashes
         self.data.flags.writeable = False  # As a body's bytes are, or all would compile twice.
-        self._found: tuple[object, Integers] | None = None
+        self._found: _Found | None = None
 
     @classmethod
     def of(cls, ids: Iterable[str]) -> Self:
@@ -130,10 +136,17 @@ class IdTable:
     def find(self, ids: Ids) -> Integers:
         """The handles, which `ids` remembers: asking again costs little, and is never stale."""
         era, found = self._era, ids._found
-        handles = found[1].copy() if found and found[0] is era else np.zeros(len(ids), np.int64)
-        _find(*self._arrays, ids.data, ids.offsets, ids.hashes, handles)
-        ids._found = era, handles.copy()
+        handles = (
+            found.handles.copy() if found and found.era is era else np.zeros(len(ids), np.int64)
+        )
+        is_whole = _find(*self._arrays, ids.data, ids.offsets, ids.hashes, handles)
+        ids._found = _Found(era, handles.copy(), is_whole)
         return handles
+
+    def recall(self, ids: Ids) -> Integers | None:
+        """What `find` last gave, if it knew them all and that still holds. Do not change it."""
+        found = ids._found
+        return found.handles if found and found.era is self._era and found.is_whole else None
 
     def get(self, name: str) -> int:
         return int(self.find(Ids.of([name]))[0])
@@ -264,8 +277,8 @@ def _find(
     offsets: Integers,
     hashes: Integers,
     handles: Integers,
-) -> None:
-    """Fills in those of `handles` that are UNKNOWN."""
+) -> bool:
+    """Fills in those of `handles` that are UNKNOWN. Returns whether none is left so."""
     mask = len(buckets) - 1
     for row in range(len(handles)):
         at = hashes[row] & mask
@@ -278,6 +291,7 @@ def _find(
                 if same_bytes(data, offsets[row], offsets[row + 1], arena, start, stop):
                     handles[row] = bucket & _HANDLE
             at = (at + 1) & mask
+    return bool(handles.all())
 
 
 @jit

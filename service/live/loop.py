@@ -137,8 +137,8 @@ class Loop:
         if isinstance(job, Write):
             self.queued_points -= len(job.submission)
             self.queued_writes -= 1
-        if not (stored := self._registry.state["stored"][job.handles]).all():
-            self._forget(np.setdiff1d(job.handles[~stored], [UNKNOWN]))
+        if len(unstored := self._registry.unstored(job.handles)):
+            self._forget(np.setdiff1d(unstored, [UNKNOWN]))
         future = self._results.pop(job)
         future.set_exception(error) if error else future.set_result(result)
 

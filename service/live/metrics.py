@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from colonnade.service.store.rows import tally
+from colonnade.service.live.turns import jit_on_loop
 from colonnade.service.types.points import STATUSES, Status
 from colonnade.service.types.problems import Problem
 
@@ -81,7 +81,7 @@ class LiveMetrics:
         self._launch_seconds.inc(seconds)
 
     def count_points(self, statuses: NDArray[np.uint8]) -> None:
-        for status, count in enumerate(tally(statuses.copy(), len(STATUSES)).tolist()):
+        for status, count in enumerate(_tally(statuses, len(STATUSES)).tolist()):
             if count:
                 self._points[status].inc(count)
                 self.points_scored += count if status < Status.MISSING else 0
@@ -92,6 +92,14 @@ class LiveMetrics:
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"colonnade_{name}", meaning, labels, registry=self.registry)
+
+
+@jit_on_loop
+def _tally(statuses: NDArray[np.uint8], size: int) -> NDArray[np.int64]:
+    counts = np.zeros(256, np.int64)
+    for status in statuses:
+        counts[status] += 1
+    return counts[:size]
 
 
 Level = tuple[str, str, float]  # A name, its meaning and its value.

@@ -9,6 +9,7 @@ from colonnade.kernels.presets import PRESETS
 from colonnade.service.live.ids import UNKNOWN, Ids, IdTable
 from colonnade.service.live.scheduler import Handles
 from colonnade.service.live.submission import MAX_ID_BYTES
+from colonnade.service.live.turns import jit_on_loop
 from colonnade.service.store.catalog import StoredStream
 from colonnade.service.store.columns import KEY_MASK
 from colonnade.service.store.progress import UNSTARTED
@@ -86,6 +87,9 @@ class Registry:
             )
         return handle
 
+    def unstored(self, handles: Handles) -> Handles:
+        return _unstored(self.state, handles)
+
     def stored(self) -> Handles:
         return np.flatnonzero(self.state["stored"])
 
@@ -120,6 +124,8 @@ class Registry:
 
     def enter(self, ids: Ids) -> Handles:
         """Give each id a handle, but for those whose length no stream's can have."""
+        if (known := self.table.recall(ids)) is not None:
+            return known
         handles = self.table.find(ids)
         if not handles.all():
             lengths = np.diff(ids.offsets)
@@ -185,3 +191,12 @@ class Registry:
             )
             for table, blank in ((self.progress, UNSTARTED), (self.state, _VACANT))
         )
+
+
+@jit_on_loop
+def _unstored(state: Table, handles: Handles) -> Handles:
+    found, count = np.empty_like(handles), 0
+    for handle in handles:
+        found[count] = handle
+        count += not state[handle]["stored"]
+    return found[:count]

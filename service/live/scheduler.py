@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.service.live.ids import UNKNOWN
+from colonnade.service.live.turns import jit_on_loop
 
 Handles = NDArray[np.int64]
 
@@ -33,7 +34,7 @@ class Scheduler:
         self._ready: list[Job] = []
 
     def add(self, job: Job) -> None:
-        if (needed := int(job.handles.max(initial=0)) + 1) > len(self._last):
+        if (needed := _highest(job.handles) + 1) > len(self._last):
             self._last, self._spared = np.pad([self._last, self._spared], [(0, 0), (0, needed)])
         earlier = set(self.holders(job.handles))
         if job.key is not None:
@@ -42,7 +43,7 @@ class Scheduler:
         job.ticket, job.waiting_for = next(self._tickets), len(earlier)
         job.is_long |= any(other.is_long for other in earlier)
         self.jobs[job.ticket] = job
-        self._last[job.handles], self._last[UNKNOWN] = job.ticket, 0
+        _take_last_place(self._last, job.handles, job.ticket)
         for other in earlier:
             other.followers.append(job)
         if not earlier:
@@ -66,9 +67,7 @@ class Scheduler:
         """The jobs that a new one for these streams would wait for."""
         if not self.jobs:
             return []
-        tickets = self.tickets(handles)
-        tickets = tickets[tickets >= next(iter(self.jobs))]
-        found = np.unique(tickets).tolist() if len(tickets) > 1 else tickets.tolist()
+        found = sorted({*_recent_tickets(self._last, handles, next(iter(self.jobs))).tolist()})
         return [self.jobs[ticket] for ticket in found if ticket in self.jobs]
 
     def tickets(self, handles: Handles) -> Handles:
@@ -91,3 +90,26 @@ class Scheduler:
 
     def is_held_long(self, handles: Handles) -> NDArray[np.bool_]:
         return np.isin(self.tickets(handles), [n for n, job in self.jobs.items() if job.is_long])
+
+
+@jit_on_loop
+def _highest(handles: Handles) -> int:
+    return int(handles.max()) if len(handles) else 0
+
+
+@jit_on_loop
+def _take_last_place(last: Handles, handles: Handles, ticket: int) -> None:
+    for handle in handles:
+        last[handle] = ticket
+    last[UNKNOWN] = 0
+
+
+@jit_on_loop
+def _recent_tickets(last: Handles, handles: Handles, oldest: int) -> Handles:
+    """Those of these streams from `oldest` on. Neighbours that share one give it once."""
+    found, count = np.empty_like(handles), 0
+    for handle in handles:
+        ticket = last[handle] if handle < len(last) else 0
+        if ticket >= oldest and not (count and found[count - 1] == ticket):
+            found[count], count = ticket, count + 1
+    return found[:count]

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from colonnade.service.live.ids import Ids
+from colonnade.kernels.jit import jit
+from colonnade.service.live.ids import Bytes, Ids
 from colonnade.service.store.receipts import Receipt
 from colonnade.service.store.rows import Index, Rows
 from colonnade.service.types.points import Fields
@@ -19,7 +20,7 @@ MAX_ID_BYTES = 2048
 MAX_STREAMS = 100_000  # In one write.
 REFUSED = 255  # The status of the points of a stream that a partial write left out.
 
-_MANY_IDS = 200  # From here on, Arrow is quicker than a string for each.
+_QUOTE, _BACKSLASH, _COMMA = b'"\\,'
 _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -84,11 +85,26 @@ def json_escaped(ids: Ids) -> pa.Array:
 
 def _json_list(ids: Ids, names: tuple[str, ...]) -> bytes:
     """Stored fingerprints are of this text."""
-    if len(ids) < _MANY_IDS:
-        return orjson.dumps([*ids, *names])
-    listed = pa.LargeListArray.from_arrays([0, len(ids)], json_escaped(ids))
-    joined = pc.binary_join(listed, pa.scalar('","', pa.large_string()))[0].as_buffer()
-    return b'["%b"%b' % (joined, b"," + orjson.dumps(names)[1:] if names else b"]")
+    listed = _quoted(ids.data, ids.offsets).tobytes() + orjson.dumps(names)[1:-1]
+    return b"[%b]" % listed.removesuffix(b",")
+
+
+@jit
+def _quoted(data: Bytes, offsets: Index) -> Bytes:
+    """Each id as a JSON string, and a comma."""
+    text, used = np.empty(2 * (offsets[-1] - offsets[0]) + 3 * len(offsets), np.uint8), 0
+    for row in range(len(offsets) - 1):
+        text[used] = _QUOTE
+        used += 1
+        for byte in data[offsets[row] : offsets[row + 1]]:
+            if byte in (_QUOTE, _BACKSLASH):
+                text[used] = _BACKSLASH
+                used += 1
+            text[used] = byte
+            used += 1
+        text[used], text[used + 1] = _QUOTE, _COMMA
+        used += 2
+    return text[:used]
 
 
 def check_size(points: int, most: int, streams: int = 1) -> None:

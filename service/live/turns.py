@@ -1,10 +1,15 @@
-"""Ways to wait for work."""
+"""Ways to wait for work, and to keep the event loop from waiting."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+import numba
+
+from colonnade.kernels.jit import cached
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 async def finish_all(operations: Sequence[Awaitable[T]]) -> list[T]:
@@ -22,3 +27,12 @@ async def finish_all(operations: Sequence[Awaitable[T]]) -> list[T]:
 async def off_loop(heavy: bool, work: Callable[..., T], *arguments: Any) -> T:
     """Heavy work gets a thread. Light work is quicker than the change of threads."""
     return await asyncio.to_thread(work, *arguments) if heavy else work(*arguments)
+
+
+def jit_on_loop(function: F) -> F:
+    """As `jit`, but it keeps the GIL.
+
+    NumPy and `jit` give it up, and on a busy server winning it back takes longer than a pass over
+    a request's streams. Every request would wait meanwhile.
+    """
+    return cast(F, cached(numba.njit(function)))

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colonnade.kernels.jit import jit
 from colonnade.service.detect.model_slots import NoRoom
 from colonnade.service.live import late_points, replies
 from colonnade.service.live.admission import Admission
@@ -25,14 +24,14 @@ from colonnade.service.live.late_judge import LateJudge
 from colonnade.service.live.late_points import LatePoints
 from colonnade.service.live.metrics import LiveMetrics
 from colonnade.service.live.pauses import Pauses
-from colonnade.service.live.placement import Demand, Placement, all_held, no_memory
+from colonnade.service.live.placement import Demand, Placement, Unplaced, all_held, no_memory
 from colonnade.service.live.recovery import Recovery
 from colonnade.service.live.registry import Registry
 from colonnade.service.live.runner import Runner
 from colonnade.service.live.scheduler import Handles, Scheduler
 from colonnade.service.live.submission import Outcome, id_problem
 from colonnade.service.live.supervisor import Supervisor
-from colonnade.service.live.turns import finish_all, off_loop
+from colonnade.service.live.turns import finish_all, jit_on_loop, off_loop
 from colonnade.service.store import alerts, catalog, receipts
 from colonnade.service.store.batches import Packed
 from colonnade.service.store.progress import advance
@@ -102,16 +101,18 @@ class Writer:
 
     def lane(self, write: Write) -> Lane | None:
         """None if the write cannot share a batch: it is long, or must wait for a load."""
-        pools, handles = self.groups.pools, write.handles
-        if write.is_long or write.submission.fields or not len(handles):
+        if write.is_long or write.submission.fields:
             return None
-        used = _pools_used(self.registry.state, handles, self.groups.generations)
+        pools, used = self.groups.pools, self._pools_of(write)
         try:
             if not used or (write.key and self.store.receipt(write.key)):
                 return None
         except sqlite3.Error:
             return None  # `alone` meets it again, and fails only this write.
         return Lane(tuple(pools[index] for index in used), write.convert)
+
+    def _pools_of(self, write: Write) -> list[int]:
+        return _pools_used(self.registry.state, write.handles, self.groups.generations)
 
     async def alone(self, write: Write) -> Outcome:
         if write.key is None or (stored := self.store.receipt(write.key)) is None:
@@ -132,7 +133,7 @@ class Writer:
         self.store.check_space()
         joined, refused = cache(partial(Batch.of, writes)), dict[int, Problem]()
         heavy = self._is_heavy(writes, joined, arrived)
-        if len(writes) == 1 and not self.registry.state["stored"][first.handles].all():
+        if len(writes) == 1 and len(self.registry.unstored(first.handles)):
             refused = await self._create(first.submission.ids, await off_loop(heavy, joined))
             self._refuse(writes, refused)
         admitted = await off_loop(heavy, self._admit, joined, refused, arrived)
@@ -141,7 +142,9 @@ class Writer:
         since = stages.passed("admit", since)
 
         demand = Demand(len(batch.handles), may_surge=bool(first.convert))
-        left = await self.recovery.load(admitted.admission.handles, pools, demand)
+        left = Unplaced()
+        if not all(map(self._pools_of, writes)):
+            left = await self.recovery.load(admitted.admission.handles, pools, demand)
         if left.refused:
             places = np.flatnonzero(np.isin(batch.handles, list(left.refused)))
             unloaded = {place: left.refused[batch.handles[place]] for place in places.tolist()}
@@ -293,7 +296,7 @@ class Writer:
         batch, admission, _, rows = scored.admitted
         handles, offsets = admission.handles, admission.offsets
         hashed = await scored.receipts if scored.receipts else _receipts(scored.writes)
-        unstored = handles[~registry.state["stored"][handles]]
+        unstored = registry.unstored(handles)
 
         def prepare() -> tuple[Rows, list[receipts.Stored], list[alerts.AlertRow], Packed]:
             keys = registry.progress["key"][batch.handles]
@@ -313,7 +316,7 @@ class Writer:
 
         def applied(number: int) -> None:
             advance(registry.progress, handles, offsets, rows.records.words, arrived)
-            registry.state["stored"][unstored], registry.state["ended"][handles] = True, False
+            _mark_written(registry.state, handles)
             self.follower.offer(number, ScoredBatch(handles, offsets, rows, arrived))
             self.metrics.alerts.inc(len(raised))
 
@@ -341,17 +344,23 @@ class Writer:
         return stored
 
 
-@jit
+@jit_on_loop
 def _pools_used(state: Table, handles: Handles, generations: Index) -> list[int]:
-    """Empty unless all these streams are loaded."""
+    """Empty unless all these streams are stored and loaded."""
     is_used = np.zeros(len(generations), np.bool_)
     for handle in handles:
         pool = state[handle]["pool"]
-        if state[handle]["generation"] != generations[pool]:
+        if not state[handle]["stored"] or state[handle]["generation"] != generations[pool]:
             is_used[:] = False
             break
         is_used[pool] = True
     return [pool for pool in range(len(is_used)) if is_used[pool]]
+
+
+@jit_on_loop
+def _mark_written(state: Table, handles: Handles) -> None:
+    for handle in handles:
+        state[handle]["stored"], state[handle]["ended"] = True, False
 
 
 def _check_fields(slots: Index, stops: Index, offsets: Index, rows: Rows, pool: PoolProxy) -> None:

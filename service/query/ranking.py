@@ -32,7 +32,7 @@ def by_precedence(strengths: Floats, starts: Floats, intervals: Floats) -> Float
     order = np.argsort(starts)
     starts, intervals = starts - starts.min(initial=np.inf), np.maximum(intervals, 1e-3)
     times, weights = starts[order], LEAD * np.minimum(strengths[order] / CLEAR_STRENGTH, 1) ** 4
-    totals, moments = np.cumsum([0, *weights]), np.cumsum([0, *weights * times])
+    totals, moments = np.append(0, weights).cumsum(), np.append(0, weights * times).cumsum()
 
     def lead_at(time: Floats) -> Floats:
         count = times.searchsorted(time)

@@ -27,7 +27,7 @@ _BYTE = np.dtype(np.uint8)
 _RECORD_TAG = len(RECORD_LAYOUTS) - 1
 _TAG_SHIFT = 56
 _TILE, _WORD_TILE = 64, 2048  # Rows at a time, so that source and target stay in the cache.
-_FRAME_BYTES = 1 << 18  # About the least that is worth a thread of its own.
+_FRAME_BYTES = 1 << 20  # About the least that is worth a thread of its own.
 # RFC 8878: the magic number, "one segment", a size under 256, and the header of a last, raw block.
 _RAW_FRAME = struct.Struct("<IBBHx")
 _ZSTD = pa.Codec("zstd", compression_level=-5)

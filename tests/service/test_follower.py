@@ -103,3 +103,24 @@ def test_a_backlog_goes_in_parts_and_a_tick_is_as_of_the_first_that_is_left(
         assert left[0] == as_of
         eventually(lambda: not own.waiting_points)
         assert incidents(http) == expected
+
+
+def test_waiting_batches_that_share_no_stream_are_tracked_as_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(follower, "_JOINED_SECONDS", 600)
+    with serving(tmp_path) as http:
+        seen, scored = [], Tracker.scored
+
+        def note(self, db, batch):
+            seen.append(batch.offsets.tolist())
+            scored(self, db, batch)
+
+        monkeypatch.setattr(Tracker, "scored", note)
+        with held_tracker() as waiting:
+            post(http, "first", TIMES[:1], VALUES[:1])
+            eventually(waiting.is_set)
+            for stream, rows in (("a", slice(450)), ("b", slice(900)), ("a", slice(450, 900))):
+                post(http, stream, TIMES[rows], VALUES[rows])
+        found = incidents(http)
+        assert seen == [[0, 1], [0, 450, 1350], [0, 450]]
+        of_a, of_b = ([one[1:] for one in found if one[0] == stream] for stream in "ab")
+        assert of_a == of_b != []

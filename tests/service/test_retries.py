@@ -3,7 +3,12 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import orjson
+import pytest
+
 from colonnade import Detector
+from colonnade.service.live import submission
+from colonnade.service.live.ids import Ids
 from support.fleet import history, post
 from support.server import serving
 from support.streams import detected, metric, problem, scores_of, signal
@@ -114,3 +119,9 @@ def test_a_refused_request_does_not_use_up_its_key(http):
     problem(http.post("/v1/points", json=bad, headers=headers), 422, "invalid")
     http.post("/v1/streams/a/points", json=UNTIMED, headers=headers).raise_for_status()
     assert seen(http) == 5
+
+
+@pytest.mark.parametrize("ids", [[], ["a"], ['x{a="\\"}', "é", ","]])
+@pytest.mark.parametrize("names", [(), ("b", 'c",')])
+def test_a_fingerprint_is_of_the_text_that_releases_hashed(ids, names):
+    assert submission._json_list(Ids.of(ids), names) == orjson.dumps([*ids, *names])
