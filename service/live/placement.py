@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from colonnade.service.detect.model_slots import NoRoom
 from colonnade.service.live.registry import MODELS, NO_POOL, Registry
-from colonnade.service.live.runner import Runner
+from colonnade.service.live.runner import Runner, Scorable
 from colonnade.service.live.scheduler import Handles, Scheduler
 from colonnade.service.live.supervisor import Supervisor
-from colonnade.service.store.rows import Index, Rows, tally
+from colonnade.service.store.rows import Index, tally
 from colonnade.service.types import clock
 from colonnade.service.types.problems import Problem
 from colonnade.service.workers.proxy import PoolProxy
@@ -102,11 +102,11 @@ class Placement:
         slots: Index,
         starts: Index,
         counts: Index,
-        rows: Rows,
+        rows: Scorable,
         has_claim: bool = False,
     ) -> None:
         """Score in place, for each slot, `counts[i]` of the rows from `starts[i]` on."""
-        for some, firsts, lengths, learn in stretches(starts, counts, rows.records["paused"]):
+        for some, firsts, lengths, learn in stretches(starts, counts, rows.paused):
             work = slots[some].astype(np.int32), firsts, lengths, rows, learn
             for launch, is_long in pool.launches(*work):
                 await self.call(pool, launch, is_long, has_claim)

@@ -1,20 +1,19 @@
 """Takes loaded models through the rest of their logs, and checks the scores against the stored."""
 
 import asyncio
+import math
 from collections import deque
 from functools import partial
 
 import numpy as np
 
+from colonnade.service.live.logged import read_log, typical_width
 from colonnade.service.live.placement import Placement
 from colonnade.service.live.runner import Runner
 from colonnade.service.store.catalog import Change, Origin
-from colonnade.service.store.columns import SCORER
 from colonnade.service.store.errors import StoreError
-from colonnade.service.store.history import History
-from colonnade.service.store.rows import Index, Rows, offsets_of
+from colonnade.service.store.rows import Index, offsets_of
 from colonnade.service.store.store import Store
-from colonnade.service.types.points import Status
 from colonnade.service.workers.proxy import PoolProxy
 
 # Points of each stream at a time. A stream's steps cannot run side by side, so long logs go
@@ -37,16 +36,19 @@ async def replay(
     firsts = np.array([origin.covered for origin in origins])
     placed = zip(slots.tolist(), origins, strict=True)
     changes = {slot: deque(origin.changes) for slot, origin in placed if origin.changes}
+    stretch = STRETCH
+    if len(keys) > 1 and (firsts < ends).any():  # Points of many fields take far more memory.
+        width = await asyncio.to_thread(typical_width, store.history(whole=True), keys, firsts)
+        stretch = math.ceil(stretch / width)
     while len(keys):
-        stops = np.minimum(firsts + STRETCH, ends)
+        stops = np.minimum(firsts + stretch, ends)
         history = store.history(whole=True)
-        rows, logged, places = await asyncio.to_thread(_read, history, keys, firsts, stops)
-        is_own = rows.records["scorer"] == SCORER  # An earlier release's scores differ.
+        logged = await asyncio.to_thread(read_log, history, keys, firsts, stops)
         place_of_zero = offsets_of(stops - firsts)[:-1] - firsts
         while True:  # In rounds: every stream runs up to its next change, which is then made.
             pauses, due = _next_changes(changes, slots, stops)
-            starts, halts = places[place_of_zero + firsts], places[place_of_zero + pauses]
-            await placement.score(pool, slots, starts, halts - starts, rows, True)
+            starts, halts = (logged.places[place_of_zero + end] for end in (firsts, pauses))
+            await placement.score(pool, slots, starts, halts - starts, logged, True)
             if not due:
                 break
             try:
@@ -54,23 +56,11 @@ async def replay(
             except ValueError as error:
                 raise StoreError(f"a change in its log cannot be made: {error}") from None
             firsts = pauses
-        if ((await asyncio.to_thread(_score_bits, rows) != logged) & is_own).any():
-            raise StoreError("replaying its log does not give the scores that were stored")
         keys, slots, firsts, ends = (each[stops < ends] for each in (keys, slots, stops, ends))
 
 
 def apply_changes(changes: dict[int, Change], pool: PoolProxy) -> None:
     pool.change([(slot, change.kind, change.arguments) for slot, change in changes.items()])
-
-
-def _read(history: History, keys: Index, firsts: Index, stops: Index) -> tuple[Rows, Index, Index]:
-    """The points that the detector scored, their scores, and how many precede each point read."""
-    rows = history.between(keys, firsts, stops)
-    if len(rows) != (stops - firsts).sum():
-        raise StoreError("part of its log is missing")
-    is_scored = rows.records["status"] != Status.OUT_OF_ORDER
-    rows = rows.where(is_scored)
-    return rows, _score_bits(rows), offsets_of(is_scored)
 
 
 def _next_changes(
@@ -84,9 +74,3 @@ def _next_changes(
             due[slot] = waiting.popleft()
             pauses[index] = due[slot].position
     return pauses, due
-
-
-def _score_bits(rows: Rows) -> Index:
-    """One word a row that changes if either of its scores does."""
-    anomaly, raw = (rows.records[name].view(np.int64) for name in ("anomaly_score", "raw_score"))
-    return np.asarray(anomaly + raw * 3)

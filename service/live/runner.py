@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,8 @@ from colonnade.kernels.jit import plain_array
 from colonnade.kernels.threads import core_count
 from colonnade.service.live.launcher import Launcher
 from colonnade.service.live.submission import Submission
-from colonnade.service.store.rows import Index, Rows, offsets_of, spans, tally
+from colonnade.service.store.rows import Index, Table, offsets_of, spans, tally
+from colonnade.service.types.points import Points, Scores
 from colonnade.service.types.problems import invalid
 from colonnade.service.workers.proxy import PoolProxy
 
@@ -22,6 +23,22 @@ T = TypeVar("T")
 Launched = Callable[[int, float], None]  # Told each launch's points and seconds.
 
 _SNAPSHOT_BYTES = 8 << 20
+
+
+class Scorable(Protocol):
+    """What a launch needs of `Rows`."""
+
+    @property
+    def entries(self) -> Table: ...
+
+    @property
+    def paused(self) -> NDArray[np.bool_]: ...
+
+    def __len__(self) -> int: ...
+
+    def points(self, slots: NDArray[np.int32], offsets: Index, index: Index) -> Points: ...
+
+    def set_scores(self, index: NDArray[np.int64], scores: Scores) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -85,7 +102,7 @@ class Runner:
         return -(-size // self._model_bytes)
 
     def launches(
-        self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Rows, learn: bool
+        self, slots: NDArray[np.int32], starts: Index, counts: Index, rows: Scorable, learn: bool
     ) -> Iterator[tuple[Callable[[PoolProxy], None], bool]]:
         """The calls that score in place, for each slot, `counts[i]` rows from `starts[i]` on.
 
@@ -106,7 +123,7 @@ class Runner:
         slots: NDArray[np.int32],
         starts: Index,
         counts: Index,
-        rows: Rows,
+        rows: Scorable,
         learn: bool,
         pool: PoolProxy,
     ) -> None:

@@ -121,6 +121,10 @@ class Rows:
     def entry_offsets(self) -> NDArray[np.int64]:
         return offsets_of(self.records["entries"])
 
+    @property
+    def paused(self) -> NDArray[np.bool_]:
+        return np.asarray(self.records["paused"])
+
     def renamed(self, codes: dict[str, int]) -> Table:
         """The entries, with names numbered by `codes`, which gains those that it lacks."""
         used, numbers = np.zeros(len(self.names), np.bool_), np.zeros(len(self.names), np.int32)
