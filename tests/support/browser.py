@@ -24,10 +24,10 @@ def chromium():
 
 
 @contextmanager
-def watched_page(browser, viewport=WIDE):
+def watched_page(browser, viewport=WIDE, zone="UTC"):
     """Fails on a script error, a dialog, a breach of the page's policy or a foreign request."""
     page = browser.new_page(
-        viewport=viewport, has_touch=viewport == NARROW, timezone_id="UTC", reduced_motion="reduce"
+        viewport=viewport, has_touch=viewport == NARROW, timezone_id=zone, reduced_motion="reduce"
     )
     page.set_default_timeout(_PATIENCE_MS)
     faults, origins = [], set()
@@ -59,6 +59,34 @@ def pixels(page, colour):
           return count;
         }""",
         colour,
+    )
+
+
+def faint_texts(page):
+    """The visible texts whose contrast with what lies behind them is under WCAG's 4.5:1."""
+    return page.evaluate(
+        """() => {
+          const pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+          const luminance = (layers) => {
+            for (pen.fillStyle of layers) pen.fillRect(0, 0, 1, 1);
+            const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((level) => level / 255)
+              .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4));
+            return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+          };
+          const behind = (node) =>
+            node ? [...behind(node.parentElement), getComputedStyle(node).backgroundColor] : [];
+          const hasText = (node) => node.matches("input:not([type=checkbox]), select")
+            || [...node.childNodes].some((child) => child.nodeType === 3 && child.data.trim());
+          const shown = [...document.querySelectorAll("body *")].filter(
+            (node) => hasText(node) && node.checkVisibility({ opacityProperty: true }));
+          return shown.flatMap((node) => {
+            const part = node.matches(":placeholder-shown") ? "::placeholder" : null;
+            const back = behind(node), ink = getComputedStyle(node, part).color;
+            const ratio = luminance([...back, ink]) / luminance(back);
+            const contrast = Math.max(ratio, 1 / ratio);
+            return contrast < 4.5 ? [`${contrast.toFixed(2)} ${node.outerHTML.slice(0, 90)}`] : [];
+          });
+        }"""
     )
 
 

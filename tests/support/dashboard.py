@@ -1,5 +1,6 @@
 """Short ways to feed the dashboard's shared server, and to work its page."""
 
+import json
 import time
 from urllib.parse import parse_qs, quote, urlencode
 
@@ -28,10 +29,10 @@ def outage(minutes):
     return raised((slice(-minutes, None), 60))
 
 
-def send(server, stream, values, **settings):
-    """A point a minute, up to now."""
+def send(server, stream, values, ago=0, **settings):
+    """A point a minute, up to so many minutes ago."""
     server.http.put(path(stream), json=settings).raise_for_status()
-    times = time.time() - 60 * np.arange(len(values))[::-1]
+    times = time.time() - 60 * (ago + np.arange(len(values))[::-1])
     points = [{"timestamp": t, "value": v} for t, v in zip(times.tolist(), values, strict=True)]
     reply = server.http.post(f"{path(stream)}/points", json={"points": points})
     return reply.raise_for_status().json()["results"]
@@ -39,6 +40,10 @@ def send(server, stream, values, **settings):
 
 def incident(server, stream):
     return server.http.get("/v1/incidents", params={"stream": stream}).json()["incidents"][0]
+
+
+def windows(server):
+    return server.http.get("/v1/maintenance").json()["windows"]
 
 
 def address(page):
@@ -59,6 +64,9 @@ def unlock(page, key=KEY):
     page.get_by_role("button", name="Unlock").click()
 
 
-def enter(page, server, **parts):
+def enter(page, server, key=KEY, name="ana", **parts):
+    """Without a name, the first Acknowledge asks for one."""
+    if name:
+        page.add_init_script(f"localStorage.setItem('colonnade-name', {json.dumps(name)})")
     page.goto(f"{server.url}/#{urlencode(parts)}")
-    unlock(page)
+    unlock(page, key)

@@ -7,6 +7,7 @@ from support.server import Server
 RULES = """
 rules:
   - {stream: 'silent*', silence_after: 1s}
+  - {match: '{job="fleet"}', peers_across: [pod], settings: {warm_up: 3650d}}
 """
 
 

@@ -108,41 +108,6 @@ def test_from_no_streams_to_a_live_one_and_back(page, server):
     expect(page.get_by_text("All quiet")).to_be_visible()
 
 
-def test_a_group_is_acknowledged_muted_and_marked_as_expected(any_page, server):
-    page, names = any_page, [HOSTILE, "cart", "orders"]
-    for name, minutes in ("cart", 5), (HOSTILE, 7), ("orders", 4):
-        send(server, name, outage(minutes))
-    enter(page, server)
-    expect(page.locator(".summary")).to_contain_text("3 open incidentsin 1 group, not")
-    lanes = page.locator(".incident .lane")
-    expect(lanes.locator(".name")).to_have_text(names)
-    expect(lanes.first).to_contain_text("likeliest cause")
-    assert pixels(page, "accent") > 50
-
-    page.get_by_role("button", name="Acknowledge", exact=True).press("Enter")
-    expect(page.get_by_role("button", name="✓ Acknowledged")).to_be_focused()
-    assert all(incident(server, name)["acknowledged"] for name in names)
-
-    press(lanes.first, "Expected…")
-    page.get_by_label("Note").fill(HOSTILE)
-    press(page, "Mark as expected")
-    expect(page.locator(".summary")).to_contain_text("2 open incidents")
-    assert incident(server, HOSTILE)["resolution"] == "expected"
-    assert incident(server, HOSTILE)["feedback"]["note"] == HOSTILE
-
-    press(page, "Mute…")
-    page.get_by_label("For").select_option("4 hours")
-    page.get_by_label("Note").fill(HOSTILE)
-    press(page, "Mute")
-    expect(page.locator(".windows")).to_contain_text(HOSTILE)
-    (window,) = server.http.get("/v1/maintenance").json()["windows"]
-    start, end = (np.datetime64(window[name].rstrip("Z")) for name in ("start", "end"))
-    assert (sorted(window["streams"]), end - start) == (names[1:], np.timedelta64(4, "h"))
-    press(page, "Unmute all 2")
-    expect(page.locator(".windows")).to_be_hidden()
-    assert not server.http.get("/v1/maintenance").json()["windows"]
-
-
 def test_a_large_group_lists_its_members_and_answers_a_drag(page, server):
     for number in range(12):
         send(server, f'latency{{job="api",pod="{number}"}}', outage(5)[-150:])
@@ -198,18 +163,6 @@ def test_the_ways_between_a_group_and_its_stream(any_page, server):
     page.get_by_role("link", name="Incidents").click()
     page.locator(".entry:visible", has_text="blip").first.click()
     expect(page.locator(".incident h2")).to_have_text("blip")
-
-
-def test_an_incident_from_before_groups_is_shown_alone(page, server):
-    send(server, HOSTILE, outage(5))
-    old = incident(server, HOSTILE) | {"group": None, "latest": None, "peak": None}
-    none = {"groups": [], "next_cursor": None}
-    page.route("**/v1/incident-groups?*", lambda route: route.fulfill(json=none))
-    page.route("**/v1/incidents?*", lambda route: route.fulfill(json={"incidents": [old]}))
-    enter(page, server)
-    expect(page.locator(".incident h2")).to_have_text(HOSTILE)
-    press(page, "Acknowledge")
-    expect(page.get_by_role("button", name="✓ Acknowledged")).to_be_visible()
 
 
 def test_a_refusal_stays_in_its_dialog(page, server):

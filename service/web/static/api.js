@@ -3,6 +3,7 @@
 
 const KEY_ITEM = "colonnade-api-key";
 const TIMEOUT_MS = 30_000;
+const TYPING_PAUSE_MS = 250;
 const REPLIES_KEPT = 40;
 
 /** A problem document; the status is 0 if the server did not answer. */
@@ -59,6 +60,15 @@ function kept(path, parameters, version) {
   reply.catch(() => keptReplies.delete(key));
   if (keptReplies.size > REPLIES_KEPT) keptReplies.delete(keptReplies.keys().next().value);
   return reply;
+}
+
+/** Wraps `work` so that it runs once a person pauses, and not for each key. */
+function afterTyping(work) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(work, TYPING_PAUSE_MS);
+  };
 }
 
 /** Wraps `load` so that only the newest call's result is shown, whatever order the replies take. */

@@ -5,9 +5,9 @@ const POLL_MS = 2000;
 const REST_FACTOR = 4; // After a slow round, rest this many times as long, to spare the server.
 const PATIENCE_MS = { status: 3000, view: 10_000 };
 const RATE_SAMPLES = 15;
-const TITLES = { incidents: "Incidents", streams: "Streams", workers: "Workers", file: "Score a file" };
+const TITLES = { incidents: "Incidents", streams: "Streams", maintenance: "Maintenance", workers: "Workers", file: "Score a file" };
 
-const views = new Map([["incidents", new IncidentsView(guard)], ["streams", new LiveView(guard)]]);
+const views = new Map([["incidents", new IncidentsView(guard)], ["streams", new LiveView(guard)], ["maintenance", new MaintenanceView()]]);
 const faults = { status: "", view: "" };
 let locked = false;
 let isEmpty = false;
@@ -20,7 +20,7 @@ function currentView() {
 
 function layOut() {
   const view = currentView();
-  const isIntroduced = isEmpty && views.has(view) && !address().stream;
+  const isIntroduced = isEmpty && ["incidents", "streams"].includes(view) && !address().stream;
   byId("sign-in").hidden = !locked;
   byId("no-streams").hidden = locked || !isIntroduced;
   for (const name of Object.keys(TITLES)) byId(name).hidden = locked || isIntroduced || name !== view;
@@ -29,6 +29,7 @@ function layOut() {
     // Streams comes back as it was left. Incidents always opens on what is wrong now.
     if (view === "streams" && tab.ariaCurrent) tab.href = location.hash;
   }
+  showName();
   document.title = `${(view === "streams" && address().stream) || TITLES[view]} · Colonnade`;
 }
 

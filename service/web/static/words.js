@@ -46,6 +46,13 @@ function lasting(span) {
   return `${Math.max(0, Math.floor(span / length))} ${unit}`;
 }
 
+/** In its two largest units, such as 3 h 5 min. */
+function exactly(span) {
+  const total = Math.round(span);
+  const parts = [[total / 86400, "d"], [(total / 3600) % 24, "h"], [(total / 60) % 60, "min"], [total % 60, "s"]];
+  return parts.filter(([count]) => count >= 1).slice(0, 2).map(([count, unit]) => `${Math.floor(count)} ${unit}`).join(" ") || "0 s";
+}
+
 const ago = (time) => (now() - time < 60 ? "just now" : `${lasting(now() - time)} ago`);
 
 /** Words epoch seconds in a zone; without one, in the browser's. */
@@ -59,8 +66,30 @@ function placeFormat(timed, timeZone) {
   return timeFormat(timeZone, { dateStyle: "medium", timeStyle: "medium" });
 }
 
-const moment = timeFormat(undefined, { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+/** In the browser's zone, with the year only if it is not this one. */
+function dated(parts) {
+  const [short, long] = [{}, { year: "numeric" }].map((year) => timeFormat(undefined, { day: "numeric", month: "short", ...year, ...parts }));
+  return (time) => (new Date(time * 1000).getFullYear() === new Date().getFullYear() ? short : long)(time);
+}
+
+const day = dated({});
+const moment = dated({ hour: "2-digit", minute: "2-digit" });
+const instant = dated({ hour: "2-digit", minute: "2-digit", second: "2-digit" });
+const timeOfDay = timeFormat(undefined, { timeStyle: "medium" });
+const weekday = timeFormat(undefined, { weekday: "short" });
+
+/** As a date and time input holds it. */
+const localText = (time) => isoTime(time - 60 * new Date(time * 1000).getTimezoneOffset()).slice(0, 16);
+
+/** When a date such as 2026-01-31 begins in the browser's zone, or a day so many later. NaN for other text. */
+function dayStart(date, later = 0) {
+  const midnight = new Date(/^\d{4}-\d\d-\d\d$/.test(date) ? `${date}T00:00` : NaN);
+  return midnight.setDate(midnight.getDate() + later) / 1000;
+}
+
 const zoneName = (timeZone) => timeZone ?? Intl.DateTimeFormat().resolvedOptions().timeZone;
+
+const clipped = (text) => (text.length > LONGEST_NAME ? `${text.slice(0, LONGEST_NAME).toWellFormed()}…` : text);
 
 /** Cuts a long name, but never where it parts from the others. */
 function shortName(name, others) {
