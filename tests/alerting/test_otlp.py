@@ -90,6 +90,11 @@ def test_json_meets_the_rules_and_what_is_not_scored_is_a_partial_success(tmp_pa
         }
         assert found == {name + labels: values for name, values in wanted.items()}
 
+        for seconds in ((10, 20, 50), (30,), (40,)):  # The restart is among late samples.
+            own = [point(t, n, **began(s)) for s, t, n in restarting if t in seconds]
+            http.post("/v1/metrics", json=request(sum_of("late", 2, True, *own)))
+        assert [point["value"] for point in history(http, f"late{labels}")][:3] == [5, 50, 50]
+
         left_out = (
             {"name": "latency", "summary": {"dataPoints": [{}, {}]}},
             {"name": "noise", "gauge": {"dataPoints": [point(0, 1)]}},

@@ -27,6 +27,7 @@ from colonnade.service.inputs.prometheus.rates import (
     Series,
     members_of,
     merged,
+    rate_of,
 )
 from colonnade.service.store.rows import offsets_of
 
@@ -62,6 +63,7 @@ class Arrivals(NamedTuple):
     owners: Integers
     times: Integers
     samples: Floats
+    starts: Integers  # When each one's counter began, or 0 if that is not known.
     follow_gaps: NDArray[np.bool_]
     outcomes: Integers
     values: Floats
@@ -73,6 +75,7 @@ class _Known(NamedTuple):
     offsets: Integers
     times: Integers
     samples: Floats
+    starts: Integers  # 0 unless it is new.
     is_new: NDArray[np.bool_]
 
 
@@ -118,7 +121,8 @@ def _gather(
     places[order] = np.where(np.isnan(samples), -1, np.cumsum(is_taken) - 1)
     is_fresh[order] = is_first
     offsets = offsets_of(np.bincount(owners[is_taken], minlength=owners[-1] + 1))
-    known = _Known(offsets, times[is_taken], samples[is_taken], order[is_taken] >= first_new)
+    taken, starts = order[is_taken], np.concatenate([np.zeros(first_new, np.int64), new.starts])
+    known = _Known(offsets, times[is_taken], samples[is_taken], starts[taken], taken >= first_new)
     return known, places[first_new:], is_fresh[first_new:]
 
 
@@ -171,9 +175,9 @@ def _make_points(
 
 @inline
 def _rate_since(known: _Known, at: int) -> float:
-    sample, before = known.samples[at], known.samples[at - 1]
-    increase = sample if sample < before else sample - before
-    return float(increase * 1000.0 / (known.times[at] - known.times[at - 1]))
+    time, span = known.times[at], known.times[at] - known.times[at - 1]
+    age = time - known.starts[at] if known.starts[at] else 0
+    return rate_of(known.samples[at], known.samples[at - 1], span, age, span)
 
 
 @jit

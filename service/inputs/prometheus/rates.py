@@ -165,13 +165,17 @@ def _advance(series: Series, owner: int, time: int, sample: float, start: int) -
     one["sample"], one["value"], one["ended"] = sample, sample, False
     if not one["counter"]:
         return True
-    # A counter that fell was restarted, and has counted up from zero since.
-    increase = sample if sample < before else sample - before
-    span = one["interval"]
-    if has_restarted:  # Over a mere moment, a single count would be a spike.
-        increase, span = sample, max(time - start, min(usual, span) // 2)
-    one["value"] = increase * 1000.0 / span
+    one["value"] = rate_of(sample, before, one["interval"], (time - start) * has_restarted, usual)
     return bool(np.isfinite(before))
+
+
+@inline
+def rate_of(sample: float, before: float, span: int, age: int, usual: int) -> float:
+    """A counter's, over `span` since the sample before. `age` is 0 if its start is not known."""
+    if 0 < age < span:  # It has restarted. Over a mere moment, a single count would be a spike.
+        return sample * 1000.0 / max(age, min(usual, span) // 2)
+    # A counter that fell has restarted too, and has counted up from zero since.
+    return (sample if sample < before else sample - before) * 1000.0 / span
 
 
 @inline

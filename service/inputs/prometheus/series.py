@@ -107,7 +107,7 @@ class SeriesTable:
         if len(stale := owners[outcomes == STALE]):
             stale = stale[~np.isin(blanks["stream"][stale], streams[~series["ended"]])]
 
-        arrivals = Arrivals(members, times, given, follow_gaps, outcomes, values)
+        arrivals = Arrivals(members, times, given, starts, follow_gaps, outcomes, values)
         kept, extra = self._settle_late(series, streams, arrivals, now)
         points, touched = np.flatnonzero(outcomes == POINT), np.zeros(len(series), np.bool_)
         times, values, owed = times[points], values[points], points[:0]
