@@ -50,7 +50,7 @@ class Ledger:
         self.open: dict[Kind, dict[str, Incident]] = {kind: {} for kind in KINDS}  # By stream.
         self.latest, self.schedule = LatestReadings(last_times), Schedule()
         self._table, self._settings_at = table, settings_of
-        self.watchlist, self._delays = Watchlist(heard, now), Delays(last_times)
+        self.watchlist, self._delays = Watchlist(heard, now), Delays(table, last_times)
         self._handles: dict[str, int] = {}  # Of the streams that have had trouble.
         self._rules = Rules()
         self._policies: dict[str, Policy] = {}
@@ -182,6 +182,7 @@ class Ledger:
         for incident in found:
             self._refresh_watch(incident)
         self._grouper.load(db, found)
+        self._delays.load(db)
 
     def _find(self, db: sqlite3.Connection, number: int) -> Incident | None:
         for stored in incidents.read(db, [number]):

@@ -74,7 +74,7 @@ class Tracker(Ledger):
                 self._hear(late.handles[self.watchlist.table["heard"][late.handles] > 0], now)
                 for trouble in late_trouble.find(late):
                     self._follow_late(db, trouble, now)
-            live_from = self._delays.note(handles, offsets, words[TIMESTAMP], now, age)
+            live_from = self._delays.note(db, handles, offsets, words[TIMESTAMP], now, age)
             steady = self.watchlist.steady(handles, partial(self.are_muted, now=now))
             last_times = self.latest.table["time"][handles]
             last_values, turns = turning_points.find(words, offsets, steady, last_times, live_from)
@@ -111,7 +111,7 @@ class Tracker(Ledger):
                     table.pop(stream, None)
             self.watchlist.forget(removal.handles)
             self.latest.forget(removal.handles)
-            self._delays.forget(removal.handles)
+            self._delays.forget(db, removal.handles, removal.ids)
             if self._peers:
                 self._peers.forget(removal.handles)
         if removal.is_erasure:  # Only now that receivers' news of the end is queued.

@@ -407,7 +407,8 @@ def test_a_recent_late_alert_notifies_and_resolves_like_any_other():
 @pytest.mark.parametrize(
     ("minutes", "requests", "behind"), [(20, 1, 0), (20, 20, 0), (120, 1, 0), (1, 1, 25)]
 )
-def test_a_sender_whose_points_are_always_old_notifies(minutes, requests, behind):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_sender_whose_points_are_always_old_notifies(minutes, requests, behind, restarts):
     watch = Watch()
 
     def upload(pattern):
@@ -417,6 +418,8 @@ def test_a_sender_whose_points_are_always_old_notifies(minutes, requests, behind
 
     for _ in range(40 // minutes + 2):
         upload("." * minutes)
+    if restarts:
+        watch.restart()
     upload("!" + "." * (minutes - 1))
     assert watch.told()[0] == (1, "open")
 
