@@ -196,7 +196,7 @@ async def open_alerter(core: Core, rules: Rules, file: Path | None) -> AsyncIter
     await core.journal.commit(alerter.configurer.recover)
     await alerter.maintenance.recover()
     await core.follower.commit(alerter.recover)
-    core.eraser.is_undelivered = erasure.is_undelivered
+    core.eraser.is_undelivered, core.eraser.redact = erasure.is_undelivered, erasure.redact
     await asyncio.to_thread(alerter.recall_latest)
     await alerter.adopt(rules)
     chores = [

@@ -111,7 +111,7 @@ class Grouper:
             if own := self._open.get(number := incident.group or 0):
                 own.members.pop(incident.id, None)
                 own.group.drop({incident.id}, 1)
-                own.group.names_deleted |= own.group.alert_labels == _alert_labels(incident)
+                own.group.names_deleted |= own.group.alert_labels == alert_labels_of(incident)
                 own.rests_until = 0
                 self._changed.add(number)
 
@@ -199,7 +199,7 @@ class Grouper:
         if group.alert_labels is None:
             # Two servers with the same data agree on these, which they would not on an id.
             first = own.members[_ranked([m for m in own.members.values() if m.notified])[0][0]]
-            group.alert_labels, group.worsened = _alert_labels(first), group.turns_from
+            group.alert_labels, group.worsened = alert_labels_of(first), group.turns_from
         else:
             group.worsened += 1
         group.notified, group.due = True, None
@@ -217,7 +217,7 @@ class Grouper:
         return Report(replace(own.group, ended=ended), suspects)
 
 
-def _alert_labels(first: Incident) -> dict[str, str]:
+def alert_labels_of(first: Incident) -> dict[str, str]:
     return exported(first.stream, {"alertname": "ColonnadeGroup", **first.labels})
 
 

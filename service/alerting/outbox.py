@@ -1,7 +1,7 @@
 """Notifications that are not yet delivered: a queue on disk for each receiver."""
 
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 
 import orjson
@@ -72,8 +72,28 @@ def put(
 
 def peek(db: sqlite3.Connection, queue: str, limit: int) -> dict[int, Incident | Report]:
     query = "SELECT id, incident FROM fleet_outbox WHERE receiver = ? ORDER BY id LIMIT ?"
-    found = {number: orjson.loads(record) for number, record in db.execute(query, (queue, limit))}
-    return {n: (Report if "suspects" in one else Incident).parse(one) for n, one in found.items()}
+    return {number: _parse(record) for number, record in db.execute(query, (queue, limit))}
+
+
+def select(
+    db: sqlite3.Connection, condition: str, *values: int
+) -> Iterator[tuple[int, Incident | Report]]:
+    """Of all queues. Each may be rewritten before the next is taken."""
+    for (number,) in db.execute(
+        f"SELECT id FROM fleet_outbox WHERE {condition}", values
+    ).fetchall():
+        found = db.execute("SELECT incident FROM fleet_outbox WHERE id = ?", (number,))
+        yield number, _parse(found.fetchone()[0])
+
+
+def rewrite(db: sqlite3.Connection, number: int, news: Incident | Report) -> None:
+    record = orjson.dumps(news).decode()
+    db.execute("UPDATE fleet_outbox SET incident = ? WHERE id = ?", (record, number))
+
+
+def _parse(text: str) -> Incident | Report:
+    record = orjson.loads(text)
+    return (Report if "suspects" in record else Incident).parse(record)
 
 
 def remove(db: sqlite3.Connection, queue: str, last: int) -> None:

@@ -22,6 +22,8 @@ class Eraser:
     def __init__(self, streams: Streams) -> None:
         # Whether history.db has notifications to deliver about streams deleted up to that time.
         self.is_undelivered: Callable[[sqlite3.Connection, int], bool] = lambda db, until: False
+        # Takes those streams out of them, and says whether history.db then names none.
+        self.redact: Callable[[sqlite3.Connection, int], bool] = lambda db, until: True
         self._streams, self._lock = streams, asyncio.Lock()
         self._not_before = 0
 
@@ -37,7 +39,7 @@ class Eraser:
         return _PAUSE
 
     async def erase(self) -> None:
-        """Those deleted so far. If a receiver has yet to hear of them, it is done again later."""
+        """Those deleted so far. If an open alert is named after one, it is done again later."""
         streams, store, registry = self._streams, self._streams.store, self._streams.registry
 
         def existing() -> Index:
@@ -55,7 +57,8 @@ class Eraser:
                 raise Problem(507, "no_room", f"{detail}; make room")
             await streams.upkeep.compact()
             await store.journal.commit(purge_tables)
-            is_last = await self._await_delivery(max(deleted.values()))
+            await self._await_delivery(until := max(deleted.values()))
+            is_last = await streams.follower.commit(lambda db: self.redact(db, until))
             try:
                 await store.purge(list(deleted), existing)
             except sqlite3.OperationalError as error:
@@ -63,10 +66,9 @@ class Eraser:
             if is_last:
                 await store.forget_erased(list(deleted))
 
-    async def _await_delivery(self, until: int) -> bool:
+    async def _await_delivery(self, until: int) -> None:
         deadline, check = time.monotonic() + DELIVERY_SECONDS, self.is_undelivered
         while await self._streams.follower.read(lambda db: check(db, until)):
             if time.monotonic() >= deadline:
-                return False
+                return
             await asyncio.sleep(0.1)
-        return True

@@ -71,6 +71,28 @@ def test_a_deleted_stream_leaves_replies_at_once_and_backups_too(tmp_path, monke
             assert len(history(http, "kept")) == 621
 
 
+def test_notifications_that_wait_lose_its_name_and_are_still_delivered(tmp_path, monkeypatch):
+    monkeypatch.setattr(erasure, "DELIVERY_SECONDS", 0)
+    with webhook() as hook, webhook() as by_group:
+        notify = [{"webhook": hook.url}, {"webhook": by_group.url, "per": "group"}]
+        rules = rules_file(tmp_path, notify=notify, group_wait="0s")
+        hook.status = by_group.status = 503
+        with serving(tmp_path, rules=rules) as http:
+            Feed(http, [SECRET], steps=30).go(10, {SECRET: 80})
+            (incident,) = incidents(http)
+            eventually(lambda: by_group.attempts)
+            http.delete(path_of(SECRET)).raise_for_status()
+            assert not traces(http.get("/v1/backup").raise_for_status().content)
+            assert metric(http, "unerased_streams") == 0 and not on_disk(tmp_path / "data")
+        hook.status = by_group.status = 200
+        with serving(tmp_path, rules=rules):
+            eventually(lambda: hook.bodies and by_group.bodies)
+    last = hook.incidents()[-1]
+    assert (last["id"], last["resolution"], last["value"]) == (incident["id"], "removed", None)
+    assert by_group.bodies[-1]["groups"][-1]["status"] == "resolved"
+    assert not traces(str([hook.bodies, by_group.bodies]).encode())
+
+
 def test_the_disk_is_rid_of_it_in_time_even_across_a_restart(tmp_path, monkeypatch):
     others = [f"other-{number}" for number in range(40)]
     with serving(tmp_path) as http:
