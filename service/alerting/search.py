@@ -1,5 +1,6 @@
 """Finds stored incidents and groups by words and dates. SQLite does the work, without the GIL."""
 
+import re
 import sqlite3
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,10 +27,12 @@ _PATHS = (
     *("acknowledged.by", "acknowledged.note", "feedback.note"),
 )
 _TEXT = " || ' ' || ".join(["stream", _cause(), *map(_part, _PATHS)])
+# Most of the work is parsing, which a quick look at the raw record mostly spares.
+_HOLDS = f"record LIKE ? AND {_TEXT} GLOB ?"
 # The plus takes away the id's affinity, which would rule out the index.
 _IN_GROUP = (
     f"({_part('labels')} GLOB ? OR EXISTS (SELECT 1 FROM fleet_incidents "
-    f"WHERE {GROUP} = +fleet_groups.id AND {_TEXT} GLOB ?))"
+    f"WHERE {GROUP} = +fleet_groups.id AND {_HOLDS}))"
 )
 
 
@@ -44,12 +47,12 @@ class OpenGroup(NamedTuple):
 
 def incidents_with(words: Sequence[str]) -> list[Condition]:
     """Those that hold every word, in any case."""
-    return [(f"{_TEXT} GLOB ?", [_pattern(word)]) for word in words]
+    return [(_HOLDS, [_raw_pattern(word), _pattern(word)]) for word in words]
 
 
 def groups_with(words: Sequence[str]) -> list[Condition]:
     """Those that hold every word, each in their labels or in any member."""
-    return [(_IN_GROUP, 2 * [_pattern(word)]) for word in words]
+    return [(_IN_GROUP, [_pattern(word), _raw_pattern(word), _pattern(word)]) for word in words]
 
 
 def open_groups(db: sqlite3.Connection, words: Sequence[str], window: Window) -> list[OpenGroup]:
@@ -88,6 +91,13 @@ def resolved(
 def _joined(conditions: list[Condition]) -> Condition:
     values = [value for _, own in conditions for value in own]
     return " AND ".join(text for text, _ in conditions), values
+
+
+def _raw_pattern(word: str) -> str:
+    """For LIKE: a part of the word that JSON does not escape. A cause's wording is not stored."""
+    if any(word.lower() in text for text in ("a drop", "no data", *CAUSES.values())):
+        return "%"
+    return f"%{max(re.findall(r'[-.0-9A-Z_a-z]*', word), key=len)}%"
 
 
 def _pattern(word: str) -> str:

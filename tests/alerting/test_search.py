@@ -34,6 +34,7 @@ def resolved(number, stream, group, started=0, ended=10, **more):
         ("éCOLE", [1]),
         ("[0]", [2]),
         ("*", [2]),
+        ('{job="DB', [2]),
         ("?", []),
         ("%", []),
         ("drop", [3]),
@@ -46,7 +47,7 @@ def test_words_are_plain_text_in_any_case(db, text, found):
     marks = {"acknowledged": {"at": 0, "by": "Ana", "note": None}, "event": {"text": "deploy 4.2"}}
     stored = [
         resolved(1, "École", 1),
-        resolved(2, "disk[0]*", 1),
+        resolved(2, 'disk[0]*{job="db"}', 1),
         resolved(3, "cpu0", 1, value=1.0, expected=5.0),
         resolved(4, "cpu1", 1, value=10.0, expected=5.0, **marks),
     ]

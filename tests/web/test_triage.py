@@ -145,7 +145,7 @@ def test_a_page_left_open_moves_on_but_not_from_under_a_reader(any_page, server)
     refresh(page)
     expect(title).to_have_text(WEB)
 
-    page.clock.install()
+    page.clock.pause_at(time.time() + 3600)  # However slow the test, the reader has just clicked.
     page.locator(".entry", has_text=DB).click()
     expect(page.locator(".incident .lane")).to_contain_text(DB)
     send(server, cache := 'load{job="cache"}', outage(9))
@@ -153,6 +153,8 @@ def test_a_page_left_open_moves_on_but_not_from_under_a_reader(any_page, server)
     expect(page.get_by_text("A new group has opened")).to_be_visible()
     expect(title).to_have_text(DB)
     page.clock.fast_forward("02:00")
+    page.clock.resume()
+    refresh(page)
     expect(title).to_have_text(cache)
 
 
