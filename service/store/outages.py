@@ -16,6 +16,11 @@ def record(db: sqlite3.Connection, began: int, ended: int) -> None:
     db.execute("INSERT INTO outages VALUES (?, ?)", (began, max(began, ended)))
 
 
+def read(db: sqlite3.Connection) -> list[tuple[int, int]]:
+    """In order. A start before any point has come ends no outage."""
+    return db.execute("SELECT began, ended FROM outages WHERE began > 0 ORDER BY began").fetchall()
+
+
 def forget(db: sqlite3.Connection, before: int) -> None:
     db.execute("DELETE FROM outages WHERE ended <= ?", (before,))
 

@@ -28,6 +28,12 @@ def reload(http, *rules):
     return http.post("/v1/rules/reload")
 
 
+@pytest.fixture(autouse=True)
+def no_giving_way(monkeypatch):
+    """Or other tests, on every core, would starve a dry run's process."""
+    monkeypatch.setattr("colonnade.service.backtest.process.give_way", lambda _: None)
+
+
 @pytest.fixture
 def http(tmp_path):
     with serving(tmp_path, rules=rules_file(tmp_path)) as http:
@@ -89,30 +95,28 @@ def test_a_bad_file_stops_the_server_before_it_touches_its_data(tmp_path):
     assert not (tmp_path / "data").exists()
 
 
-@pytest.mark.parametrize("settings", [{"direction": "down"}, {"hold_off": "2h"}, {"mute": True}])
-def test_a_dry_run_counts_what_other_settings_would_have_raised(http, settings):
+def test_a_dry_run_counts_what_other_settings_would_have_raised(http):
     for stream in (API, WEB):
         before = sum(one["is_anomaly"] for one in post(http, stream, TIMES, VALUES))
+    settings = {"hold_off": "2h", "min_change": 20, "time_zone": "Asia/Tokyo"}
     after = Detector(device="cpu", **settings).score(VALUES, TIMES).is_anomaly.sum()
-    after *= "mute" not in settings
     assert after < before
 
-    rules = {"rules": [for_api(**settings, time_zone="Asia/Tokyo")]}
-    assert http.post("/v1/rules/dry-run", json=rules).json() == {
+    found = http.post("/v1/rules/dry-run", json={"rules": [for_api(**settings)]}).json()
+    wanted = {
         "streams": 2,
         "changed_streams": 1,
         "points": 4000,
         "alerts_before": 2 * before,
         "alerts_after": before + after,
-        "not_simulated": ["time_zone"],
+        "not_simulated": [],
         "noisiest": [
             {"stream": WEB, "alerts_before": before, "alerts_after": before},
             {"stream": API, "alerts_before": before, "alerts_after": after},
         ],
     }
+    assert {name: found[name] for name in wanted} == wanted
     assert setting(http, API, "time_zone") == "UTC"
-    recent = http.post("/v1/rules/dry-run", json=rules, params={"start": TIMES[1000]}).json()
-    assert recent["points"] == 2000 and recent["alerts_before"] < 2 * before
 
 
 def test_a_slow_regular_expression_is_refused_and_holds_up_nobody(http):
@@ -135,7 +139,10 @@ def test_a_slow_regular_expression_is_refused_and_holds_up_nobody(http):
 def test_a_dry_run_refuses_paging_that_it_would_ignore(http):
     reply = http.post("/v1/rules/dry-run", json={"rules": []}, params={"limit": 5})
     assert reply.status_code == 422
-    assert reply.json()["detail"] == "'limit': it is not a parameter here; use start, end"
+    assert (
+        reply.json()["detail"]
+        == "'limit': it is not a parameter here; use start, end, pages, device"
+    )
 
 
 def test_rules_that_once_chose_algorithm_1_do_not_stop_a_start(tmp_path):

@@ -53,7 +53,7 @@ class Histograms(Observer):
             own = {key: self._loaded.pop(key) for key in keys if key in self._loaded}
             if missing := list(keys - own.keys()):
                 own |= await self._journal.read(partial(_load, keys=missing))
-            samples, rows = await asyncio.to_thread(_advance, own, arrivals, clock.now() // 1000)
+            samples, rows = await asyncio.to_thread(advance, own, arrivals, clock.now() // 1000)
             result = await store(samples)
             statement = "REPLACE INTO fleet_histograms VALUES (?, ?, ?, ?)"
             await self._journal.commit(lambda db: db.executemany(statement, rows).rowcount)
@@ -97,7 +97,7 @@ def _load(db: sqlite3.Connection, keys: list[int]) -> dict[int, Merged]:
     return found
 
 
-def _advance(
+def advance(
     state: dict[int, Merged], arrivals: Arrivals, now: int
 ) -> tuple[LabelledSamples, list[_Row]]:
     """The samples that these make, and the rows that have changed."""

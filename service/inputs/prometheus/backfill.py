@@ -37,15 +37,11 @@ class Stretch(NamedTuple):
 
 def read_history(prometheus: httpx.Client, selector: str, start: int) -> Iterator[Stretch]:
     """From `start`, in milliseconds, until it has caught up with the present."""
-    matchers = b"".join(
-        nested(3, integer(1, _OPERATORS.index(operator)) + nested(2, label) + nested(3, value))
-        for label, operator, value in selector_terms(selector)
-    )
     span = FIRST_MS
     while True:
         now = clock.now() // 1000
         end = min(start + span, now)
-        body = _read(prometheus, integer(1, start) + integer(2, end - 1) + matchers)
+        body = read_range(prometheus, selector, start, end)
         try:
             request = read_request(body, MOST_BYTES, MOST_SAMPLES)
         except OversizedBodyError:
@@ -61,7 +57,13 @@ def read_history(prometheus: httpx.Client, selector: str, start: int) -> Iterato
             span = min(2 * span, LONGEST_MS)
 
 
-def _read(prometheus: httpx.Client, query: bytes) -> bytes:
+def read_range(prometheus: httpx.Client, selector: str, start: int, end: int) -> bytes:
+    """From `start` until before `end`, in milliseconds."""
+    matchers = b"".join(
+        nested(3, integer(1, _OPERATORS.index(operator)) + nested(2, label) + nested(3, value))
+        for label, operator, value in selector_terms(selector)
+    )
+    query = integer(1, start) + integer(2, end - 1) + matchers
     request = bytes(cramjam.snappy.compress_raw(nested(1, query)))
     try:
         reply = prometheus.post("/api/v1/read", content=request, headers=_HEADERS)

@@ -1,0 +1,1 @@
+"""Scores history again under candidate rules, and finds who would have been paged."""

@@ -1,0 +1,125 @@
+"""Picks out the scored points that incident tracking needs, which in a healthy fleet are few.
+
+They are those from an alert until its incident must be over, the one before that alert, and those
+on either side of a gap. A stream with peers keeps them all.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.kernels.jit import jit
+from colonnade.kernels.threads import across_streams
+from colonnade.service.alerting.ledger import CALM_SECONDS
+from colonnade.service.alerting.rules import Policy
+from colonnade.service.backtest.periods import Integers, Period
+from colonnade.service.store.rows import Rows, Table
+from colonnade.service.types.clock import SECOND
+from colonnade.service.types.points import HOLDING, NO_TIME, Scores, Status
+
+# The bits of a point's role. One that is only KEPT changes no incident, so it may be tracked late.
+KEPT, URGENT, AFTER_GAP, BEFORE_GAP, HAS_PEERS = 1, 2, 4, 8, 16
+
+_QUIET, _TROUBLE, _CALM, _HELD = range(4)  # _HELD: calm for long enough, but in its hold-off.
+_STREAM = np.dtype(
+    [
+        ("patience", np.int64),  # The calm that ends an incident. 0 until the stream is enrolled.
+        ("gap", np.int64),  # The shortest silence that matters.
+        ("has_peers", np.int64),
+        ("phase", np.int64),
+        ("calm_since", np.int64),
+        ("last_time", np.int64),  # Of a value.
+    ]
+)
+_THREAD_POINTS = 1 << 16
+
+
+class Thinned(NamedTuple):
+    """By stream and time. Each row's `key` is its stream's handle."""
+
+    rows: Rows
+    roles: NDArray[np.uint8]
+    heard_until: Integers  # The time of the last value before the stream's next gap.
+
+
+class Thinner:
+    def __init__(self) -> None:
+        self._streams = np.zeros(0, _STREAM)  # By handle.
+
+    def unknown(self, handles: Integers) -> Integers:
+        if (short := int(handles.max(initial=0)) + 1 - len(self._streams)) > 0:
+            self._streams = np.concatenate([self._streams, np.zeros(short, _STREAM)])
+        return handles[self._streams["patience"][handles] == 0]
+
+    def enrol(self, handle: int, policy: Policy) -> None:
+        patience = (policy.resolve_after or CALM_SECONDS) * SECOND
+        gap = min(patience, (policy.silence_after or 0) * SECOND or patience)
+        self._streams[handle] = patience, gap, bool(policy.peers_across), _QUIET, 0, NO_TIME
+
+    def thin(self, period: Period, scores: Scores) -> Thinned:
+        roles, offsets = np.zeros(len(period.times), np.uint8), period.offsets
+        results = scores.status, scores.flags, scores.is_anomaly, scores.ongoing
+
+        def mark(first: int, stop: int) -> None:
+            own = period.handles[first:stop], offsets[first : stop + 1]
+            _mark(self._streams, *own, period.times, *results, roles)
+
+        across_streams(mark, offsets, _THREAD_POINTS)
+        kept = np.flatnonzero(roles != 0)
+        fields, entries = period.fields.take(kept) if period.fields else (None, kept[:0])
+        rows = Rows.unscored(times := period.times[kept], period.values[kept], fields)
+        columns = {
+            name: column[entries if name == "contributions" else kept]
+            for name, column in vars(scores).items()
+            if column is not None
+        }
+        rows.set_scores(np.arange(len(kept)), Scores(**columns))
+        owners = offsets.searchsorted(kept, "right") - 1
+        rows.records["key"], roles = period.handles[owners], roles[kept]
+        # Every value is followed by a last one of its stream. A missing point's answer is unused.
+        lasts = np.append(np.flatnonzero(roles & BEFORE_GAP), len(kept) - 1)
+        return Thinned(rows, roles, times[lasts[lasts.searchsorted(np.arange(len(kept)))]])
+
+
+@jit
+def _mark(
+    streams: Table,
+    handles: Integers,
+    offsets: Integers,
+    times: Integers,
+    status: NDArray[np.uint8],
+    flags: NDArray[np.uint8],
+    is_anomaly: NDArray[np.bool_],
+    ongoing: NDArray[np.bool_],
+    roles: NDArray[np.uint8],
+) -> None:
+    """A period's end counts as a gap, since what follows is not yet known."""
+    for place, handle in enumerate(handles):
+        own, previous = streams[handle], -1
+        for row in range(offsets[place], offsets[place + 1]):
+            time, phase = times[row], own["phase"]
+            role = KEPT * (phase != _QUIET) | (KEPT | HAS_PEERS) * own["has_peers"]
+            has_waited = phase >= _CALM and time - own["calm_since"] >= own["patience"]
+            if status[row] == Status.MISSING.value:
+                roles[row] = role | URGENT * (has_waited and phase == _CALM)
+                own["phase"] = _HELD if has_waited else phase
+                continue
+            if own["last_time"] != NO_TIME and time - own["last_time"] >= own["gap"]:
+                role |= URGENT | AFTER_GAP
+                if previous >= 0:
+                    roles[previous] |= KEPT | BEFORE_GAP
+            if is_anomaly[row] or ongoing[row]:
+                own["phase"] = _TROUBLE
+                if previous >= 0:
+                    roles[previous] |= KEPT
+            elif phase == _TROUBLE:
+                own["phase"], own["calm_since"] = _CALM, time
+            elif has_waited:
+                own["phase"] = _HELD if flags[row] & HOLDING else _QUIET
+            if own["phase"] != phase or phase == _TROUBLE:
+                role |= URGENT
+            roles[row] = role | KEPT * (role != 0 or previous < 0)
+            own["last_time"], previous = time, row
+        if previous >= 0:
+            roles[previous] |= KEPT | BEFORE_GAP
