@@ -44,6 +44,8 @@ _ANYONE = Receiver.model_validate({"webhook": "http://receiver.invalid"})
 _NO_HISTORY = History(Segments([]), ())
 _NEXT_DUE = f"SELECT min(json_extract(record, '$.due')) FROM {groups.TABLE} WHERE closed IS NULL"
 
+OnNews = Callable[[int, Incident | Report], None]  # Takes each notification, after its time.
+
 
 @dataclass(frozen=True)
 class Circumstances:
@@ -67,6 +69,7 @@ class Paging:
     ) -> None:
         self.pages: list[Page] = []
         self.last_paged = 0
+        self.on_news: OnNews | None = None
         self._receivers, self._start = rules.notify or (_ANYONE,), start
         self.receivers = _uncounted(rules.notify)
         self._places: dict[str, list[int]] = defaultdict(list)  # Of each queue's receivers.
@@ -187,6 +190,8 @@ class Paging:
         for queue, time, text in self._db.execute(query):
             record = orjson.loads(text)
             news = (Report if "suspects" in record else Incident).parse(record)
+            if self.on_news:
+                self.on_news(time, news)
             subject = news.group if isinstance(news, Report) else news
             for place in self._places[queue]:
                 before = self._turns.pop((place, subject.id), None)

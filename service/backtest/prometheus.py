@@ -30,6 +30,7 @@ from colonnade.service.inputs.prometheus.series import SeriesTable
 from colonnade.service.inputs.prometheus.wire import OversizedBodyError, read_request
 from colonnade.service.live.ids import UNKNOWN, Ids, IdTable
 from colonnade.service.outbound import client_options
+from colonnade.service.store.history import LATEST
 from colonnade.service.types import clock
 from colonnade.service.types.labels import NAME, selector_terms
 from colonnade.service.types.settings import Settings, duration_seconds
@@ -64,7 +65,9 @@ def _plain_name(terms: list[tuple[str, str, str]]) -> str | None:
 class PrometheusFleet(Fleet):
     """From `start`, in microseconds, until now. A temporary file serves later readings."""
 
-    def __init__(self, url: str, rules: Rules, selectors: Sequence[str], start: int) -> None:
+    def __init__(
+        self, url: str, rules: Rules, selectors: Sequence[str], start: int, end: int = LATEST
+    ) -> None:
         self.table, self._rules, self._selectors = IdTable(), rules, selectors
         self._server = _server_at(url, rules)
         self._copy = tempfile.TemporaryFile(prefix="colonnade-")  # noqa: SIM115
@@ -72,6 +75,7 @@ class PrometheusFleet(Fleet):
         # Queries are as sure of late samples as they would be on a server.
         delay = max((duration_seconds(query.delay) for query in rules.queries), default=0)
         self._start, self._end = max(start // 1000, 0), clock.now() // 1000 - 1000 * delay
+        self._end = min(self._end, end // 1000)
         self._settings = [Settings()]
         self._complete = cache(lambda mask: Settings.parse(rules.policy_of(mask).settings))
         self._router, self._series = Router(rules), SeriesTable()

@@ -13,7 +13,7 @@ from colonnade.kernels.devices import choose_device
 from colonnade.kernels.threads import core_count
 from colonnade.service.alerting.incidents import format_time
 from colonnade.service.alerting.rules import Rules
-from colonnade.service.backtest.paging import Circumstances, Paging
+from colonnade.service.backtest.paging import Circumstances, OnNews, Paging
 from colonnade.service.backtest.periods import Integers, Period
 from colonnade.service.backtest.results import Attempt, Budget, DryRun, StreamCount, Tuning
 from colonnade.service.backtest.scoring import CALL_POINTS, Scorer
@@ -63,8 +63,15 @@ class Backtest:
     """History before `start` teaches, and is not counted."""
 
     def __init__(
-        self, fleet: Fleet, rules: Rules, start: int, device: str, progress: Progress
+        self,
+        fleet: Fleet,
+        rules: Rules,
+        start: int,
+        device: str,
+        progress: Progress,
+        on_news: OnNews | None = None,
     ) -> None:
+        self._on_news = on_news
         self._fleet, self._rules, self._start, self._progress = fleet, rules, start, progress
         self._device = choose_device(device).device
 
@@ -112,6 +119,7 @@ class Backtest:
     ) -> Paging:
         fleet = self._fleet
         paging = Paging(self._rules, fleet.table, settings_of, fleet.circumstances, self._start)
+        paging.on_news = self._on_news
         self._progress(name, 0.0)
         with closing(ahead(self._scored(settings_of, tally))) as scored:
             for thinned, end, progress in scored:

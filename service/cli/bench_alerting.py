@@ -1,4 +1,4 @@
-"""`colonnade bench suspects`, `storm` and `windows`."""
+"""`colonnade bench alerting`, `suspects`, `storm` and `windows`."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,6 +11,36 @@ from colonnade.service.cli.errors import user_errors
 
 if TYPE_CHECKING:
     from colonnade.service.bench.service.figures import Figure
+
+
+@user_errors()
+def alerting(
+    recipe: Annotated[Path, typer.Argument(help="A rules file with queries.")] = Path(
+        "deploy/config/recipes/service.yaml"
+    ),
+    seeds: Annotated[int, typer.Option(min=1, help="How many fleets to try.")] = 5,
+    first_seed: Annotated[int, typer.Option(min=0, help="That of the first fleet.")] = 0,
+    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+) -> None:
+    """List what a recipe pages on in made-up fleets. Needs Prometheus and Alertmanager."""
+    from colonnade.service.alerting.rules import Rules
+    from colonnade.service.bench.alerting.fleet import DAY, Fleet
+    from colonnade.service.bench.alerting.pages import measure
+
+    rules = Rules.load(recipe)
+    for seed in range(first_seed, first_seed + seeds):
+        with TemporaryDirectory() as folder:
+            findings, routine, weeks = measure(rules, Fleet(seed), Path(folder), device)
+        found = sum(bool(one.first) for one in findings)
+        print(f"seed {seed}: {found} of {len(findings)} faults found,", end=" ")
+        print(f"{len(routine) / weeks:.1f} routine pages a week")
+        for one in findings:
+            outcome = "missed"
+            if page := one.first:
+                outcome = f"{page.severity} after {page.minute - one.fault.start:.0f} min"
+            print(f"  {one.fault.name:<28} {outcome:<24} pages: {len(one.pages)}", flush=True)
+        for page in routine:
+            print(f"  routine, on day {page.minute / DAY:.2f}: {page.summary}", flush=True)
 
 
 @user_errors()

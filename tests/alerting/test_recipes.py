@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from colonnade.service.alerting.rules import Rules, RulesError
+from colonnade.service.bench.alerting import fleet
+from colonnade.service.bench.alerting.pages import measure
 from colonnade.service.types.labels import parse_series
 from support.containers import ROOT
 from support.fleet import history, incidents, post, rules_file, scraped, steady
@@ -30,7 +32,7 @@ def test_the_shipped_rules_page_on_nothing_until_a_recipe_is_taken_in(tmp_path):
     file.write_text(file.read_text().replace("# - include", "- include"))
     rules = Rules.load(file)
     assert not rules.policy(disk).settings["mute"] and rules.policy("other").settings["mute"]
-    assert len(rules.queries) == 4 and rules.prometheus.url.host == "prometheus"
+    assert len(rules.queries) == 9 and rules.prometheus.url.host == "prometheus"
     counters = {"node_vmstat_oom_kill": True, "node_netstat_Tcp_CurrEstab": False}
     assert {name: rules.route(parse_series(name)).counter for name in counters} == counters
     (file.parent / "recipes/disk.yaml").write_text("rules: [{include: ../rules.yaml}]")
@@ -204,7 +206,7 @@ def test_the_recipes_start_warm_and_catch_a_slowdown_a_filling_disk_and_a_lost_j
         def are_live():
             service.run_until(time.time())
             found = server.http.get("/v1/queries").json()["queries"]
-            return [(one["status"], one["series"]) for one in found] == [("live", 1)] * 4
+            return {one["status"] for one in found} == {"live"}
 
         def have_paged():
             service.run_until(time.time(), slowdown=4, filling=1e8)
@@ -229,3 +231,16 @@ def test_the_recipes_start_warm_and_catch_a_slowdown_a_filling_disk_and_a_lost_j
         assert (lost["metric"], lost["job"]) == ("service_request_rate", "api")
         [silent] = scraped(server.http, "colonnade_stream_silent", "/metrics/scores")
         assert silent.labels["metric"] == "service_request_rate"
+
+
+@needs_prometheus
+def test_a_day_of_the_benchmarks_fleet_names_its_bad_pod_and_pages_on_errors(tmp_path):
+    service = fleet.Fleet(0, days=1)
+    deploy, service.learned = service.deploys[0], 6 * fleet.HOUR
+    service.faults = [
+        fleet.Fault(fleet.BAD_POD, deploy, deploy + 30, "api-01-00"),
+        fleet.Fault(fleet.ERRORS, deploy + 80, deploy + 100),
+    ]
+    outcome = measure(Rules.load(CONFIG / "recipes/service.yaml"), service, tmp_path, "cpu")
+    assert [one.first.minute - one.fault.start < 12 for one in outcome.findings] == [True, True]
+    assert outcome.routine == []

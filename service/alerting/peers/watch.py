@@ -105,11 +105,6 @@ class PeerWatch:
             self._sets["judged"] = self._over(self._members["newest"])
             self._sets["is_unread"][self._members["set"][known]] = True
 
-    def has_peers(self, handle: int) -> bool:
-        """Whether the rules give it any."""
-        self._enrol(np.array([handle]))
-        return bool(self._members["set"][handle] != NO_SET)
-
     def forget(self, handles: Index) -> None:
         handles = handles[handles < len(self._members)]
         numbers = self._members["set"][handles]
