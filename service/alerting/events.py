@@ -2,13 +2,15 @@
 
 import sqlite3
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 from colonnade.service.alerting import incidents
 from colonnade.service.alerting.incidents import EventNote, Incident
-from colonnade.service.query.streams import by_re2
+from colonnade.service.query.streams import by_re2, matches
 from colonnade.service.store.history import Window
 from colonnade.service.store.receipts import Receipt
 from colonnade.service.types.clock import SECOND
@@ -96,14 +98,30 @@ def incidents_after(db: sqlite3.Connection, event: Event, window_seconds: int) -
 
 
 def page(
-    db: sqlite3.Connection, window: Window, cursor: int | None, limit: int, newest_first: bool
+    db: sqlite3.Connection,
+    window: Window,
+    cursor: int | None,
+    limit: int,
+    newest_first: bool,
+    stream: str | None = None,
 ) -> list[Event]:
-    """In order of time, continuing after the event `cursor`."""
+    """In order of time, after the event `cursor`. With `stream`, only those that select it."""
     direction, beyond = ("DESC", "<") if newest_first else ("ASC", ">")
     after = f"(time, id) {beyond} (SELECT time, id FROM fleet_events WHERE id = ?1)"
     terms = f"(?1 IS NULL OR {after}) AND time >= ?2 AND time < ?3"
-    query = f"{_SELECT} WHERE {terms} ORDER BY time {direction}, id {direction} LIMIT ?4"
-    return _parse(db.execute(query, (cursor, window.start, window.end, limit)))
+    query = f"{_SELECT} WHERE {terms} ORDER BY time {direction}, id {direction}"
+    with closing(db.execute(query, (cursor, window.start, window.end))) as rows:
+        found: Iterable[Event] = (Event(*row) for row in rows)
+        return list(islice(found if stream is None else _selecting(found, stream), limit))
+
+
+def _selecting(events: Iterable[Event], stream: str) -> Iterator[Event]:
+    verdicts: dict[str | None, bool] = {}
+    for event in events:
+        if event.match not in verdicts:
+            verdicts[event.match] = bool(matches([stream], event.scope.selector)[0])
+        if verdicts[event.match]:
+            yield event
 
 
 def prune(db: sqlite3.Connection, before: int) -> None:

@@ -120,11 +120,13 @@ class PointReader:
                     self._roles = roles = roles.with_streams(keys)
 
     def columns(self) -> dict[str, list[str]]:
-        """As options name them: all, those of the time, and those that are scored."""
-        names = self._sheet.names
+        """As options name them: all, those that could be scored as numbers, and those that are."""
+        names, roles = self._sheet.names, self._roles
         keys = [n if n and names.index(n) == i else str(i + 1) for i, n in enumerate(names)]
-        roles = {"times": self._roles.time, "scored": self._roles.values}
-        return {"columns": keys} | {r: [keys[s.index] for s in some] for r, some in roles.items()}
+        scored = [s.index for s in roles.values if s.index not in roles.categories]
+        spare = [s for s in roles.unused if (s.kind == "number" or s.is_boolean) and not s.is_label]
+        kinds = {"numeric": sorted([*scored, *(s.index for s in spare)]), "scored": scored}
+        return {"columns": keys} | {kind: [keys[i] for i in own] for kind, own in kinds.items()}
 
     def describe(self) -> str:
         """Which columns were taken for what."""

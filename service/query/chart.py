@@ -38,6 +38,11 @@ class Chart:
     def peak(self) -> float:
         return float(self._highest["score"]) if self._highest else 0.0
 
+    @property
+    def is_judged(self) -> bool:
+        """Whether any point came after the warm-up."""
+        return self._highest is not None
+
     def add(self, run: ScoredRun) -> None:
         rows, scores = np.arange(len(run.values)), run.anomaly_score
         x = run.timestamps / 1e6 if self.stream.has_time else rows + self._seen + 1.0

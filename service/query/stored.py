@@ -1,10 +1,11 @@
 """Charts a stream's stored history, a page of points at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colonnade.service.files.ordering import Stream
 from colonnade.service.files.scoring import ScoredRun
@@ -16,7 +17,6 @@ from colonnade.service.types.points import PLAIN_FIELD, Kind
 CHART_POINTS = 3000  # About three for each pixel.
 _CELLS = 100_000
 _PAGE_CELLS = 1 << 18
-_NAMING_POINTS = 256  # The fields charted are those of the newest points.
 
 
 def stored_chart(
@@ -25,12 +25,9 @@ def stored_chart(
     pages = _gathered(history.pages(key, window))
     oldest, following = next(pages, Rows.join([])), next(pages, None)
     if following is None:  # As a day mostly is, so it is read only once.
-        newest = oldest.take(np.arange(len(oldest))[: -_NAMING_POINTS - 1 : -1])
-        count = len(oldest)
+        stream = _stream(name, [oldest])
     else:
-        newest = history.page(key, window, _NAMING_POINTS, newest_first=True)
-        count = sum(map(len, history.during(np.array([key]), window.start, window.end)))
-    stream = _stream(name, count, newest)
+        stream = _stream(name, history.during(np.array([key]), window.start, window.end))
     chart, step = Chart(stream, points, _CELLS), _PAGE_CELLS // (len(stream.fields) + 3)
     for rows in chain([oldest, following] if following else [oldest], pages):
         for start in range(0, len(rows), step):
@@ -50,14 +47,25 @@ def _gathered(pages: Iterator[Rows]) -> Iterator[Rows]:
         yield Rows.join(parts)
 
 
-def _stream(name: str, count: int, sample: Rows) -> Stream:
-    codes, first = np.unique(sample.entries["name"], return_index=True)
-    kinds = sample.entries["kind"][first].tolist()
-    fields = {sample.names[code]: kind for code, kind in zip(codes.tolist(), kinds, strict=True)}
-    if not fields or np.isfinite(sample.records["value"]).any():
-        fields[PLAIN_FIELD] = Kind.NUMBER
-    categories = tuple(field for field, kind in fields.items() if kind != Kind.NUMBER)
-    return Stream(name, count, tuple(fields), categories, {}, has_time=True)
+def _stream(name: str, parts: Iterable[Rows]) -> Stream:
+    """With every field that any point has, since one that has stopped may have raised an alert."""
+    fields: dict[str, None] = {}
+    numeric, labelled, count = set[str](), set[str](), 0
+    for rows in parts:
+        count, entries = count + len(rows), rows.entries
+        is_number = entries["kind"] == Kind.NUMBER
+        fields |= dict.fromkeys(_names(rows, slice(None)))
+        numeric.update(_names(rows, is_number & np.isfinite(entries["value"])))
+        labelled.update(_names(rows, ~is_number))
+        if np.isfinite(rows.records["value"]).any():
+            fields[PLAIN_FIELD] = None
+            numeric.add(PLAIN_FIELD)
+    categories = tuple(labelled - numeric)
+    return Stream(name, count, tuple(fields) or (PLAIN_FIELD,), categories, {}, has_time=True)
+
+
+def _names(rows: Rows, entries: NDArray[np.bool_] | slice) -> list[str]:
+    return [rows.names[code] for code in np.unique(rows.entries["name"][entries]).tolist()]
 
 
 def _run(stream: Stream, rows: Rows) -> ScoredRun:

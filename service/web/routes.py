@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import Json
+from pydantic import FiniteFloat, Json
 
 from colonnade.service.api.body import read_body
 from colonnade.service.api.deps import AlerterDep, CoreDep, Search, TimeRange
@@ -19,6 +19,7 @@ from colonnade.service.query.stored import CHART_POINTS, stored_chart
 from colonnade.service.types.points import REASON_MEANINGS
 from colonnade.service.types.problems import Problem, invalid, too_large
 from colonnade.service.types.settings import SettingsError
+from colonnade.service.web.limits import time_to_limit
 from colonnade.service.web.overview import described, ranked_page
 from colonnade.service.web.report import STATIC
 from colonnade.service.web.uploads import TOO_LARGE, Form, Upload, score_upload
@@ -97,6 +98,13 @@ async def read_chart(
     return await asyncio.to_thread(read)
 
 
+@router.get("/dashboard/limit")
+async def read_limit(
+    core: CoreDep, stream: str, limit: FiniteFloat, field: str | None = None
+) -> Response:
+    return json_response(await time_to_limit(core, stream, field, limit))
+
+
 @router.get("/dashboard/preview")
 async def read_preview(
     core: CoreDep, stream: str, changes: Annotated[Json[Any], Query()]
@@ -120,6 +128,7 @@ async def score_file(
     name: str = "file",
     sensitivity: str = "normal",
     form: Annotated[Form, Query(alias="as")] = "data",
+    stream: Annotated[Json[str] | None, Query()] = None,  # As JSON, since a name may be empty.
 ) -> Response:
     """The file makes no stream and is not kept."""
     reading = TextOptions.read(request.query_params)
@@ -128,5 +137,5 @@ async def score_file(
     except Problem as problem:
         raise too_large(TOO_LARGE) if problem.status == 413 else problem from None
     # After the body, the only message left to receive is that the client has gone.
-    upload = Upload(name, body, reading, sensitivity, form)
+    upload = Upload(name, body, reading, sensitivity, form, stream)
     return await score_upload(upload, core.config, request.receive)

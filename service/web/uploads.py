@@ -60,6 +60,7 @@ class Upload:
     reading: ReadOptions
     sensitivity: str
     form: Form
+    stream: str | None = None  # Chart this one alone, which the whole file's report left out.
 
 
 async def score_upload(
@@ -111,7 +112,8 @@ def _score(upload: Upload, limits: Config, abandoned: threading.Event) -> Respon
             return Response(sink.getvalue(), media_type="text/csv")
         report = Report([file], settings)
         for run in runs():
-            report.add(run)
+            if upload.stream in (None, run.stream.name):
+                report.add(run)
     if upload.form == "report":
         # Not as HTML, which a browser could be led to show as one of this server's pages.
         page = report.page().encode(errors="replace")

@@ -39,7 +39,7 @@ def watched_page(browser, viewport=WIDE, zone="UTC"):
         yield page
     finally:
         page.close()
-    assert not faults
+    assert not faults, faults
     assert len(origins) <= 1
 
 
@@ -47,9 +47,9 @@ def tile(page, label):
     return page.locator(".tile:visible", has=page.get_by_text(label, exact=True)).locator("strong")
 
 
-def pixels(page, colour):
+def pixels(page, colour, within="body"):
     """How many of the first chart's pixels are close to one of the style sheet's colours."""
-    return page.locator("canvas:visible").first.evaluate(
+    return page.locator(f"{within} canvas:visible").first.evaluate(
         """(canvas, name) => {
           const wanted = colour(name).match(/\\w\\w/g).map((hex) => parseInt(hex, 16));
           const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);

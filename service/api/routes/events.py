@@ -1,9 +1,9 @@
 """Events, such as deploys."""
 
 import sqlite3
-from typing import Self
+from typing import Annotated, Self
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from colonnade.service.alerting import events
@@ -51,18 +51,20 @@ class EventPage(BaseModel):
     next_cursor: str | None
 
 
-@router.get("/v1/events", dependencies=only_parameters("cursor"))
+@router.get("/v1/events", dependencies=only_parameters("cursor", "stream"))
 async def list_events(
     core: CoreDep,
     window: TimeRange,
     order: Order = "desc",
     limit: Limit = 100,
     cursor: Cursor = None,
+    stream: Annotated[str | None, Query(description="Only events that select this id.")] = None,
 ) -> EventPage:
     """The events in a range of time, in order of time."""
 
     def read(db: sqlite3.Connection) -> list[Event]:
-        return events.page(db, window, int(cursor) if cursor else None, limit + 1, order == "desc")
+        after = int(cursor) if cursor else None
+        return events.page(db, window, after, limit + 1, order == "desc", stream)
 
     found = await core.store.derived.read(read)
     following = str(found[limit - 1].id) if len(found) > limit else None

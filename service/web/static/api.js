@@ -4,7 +4,7 @@
 const KEY_ITEM = "colonnade-api-key";
 const TIMEOUT_MS = 30_000;
 const TYPING_PAUSE_MS = 250;
-const REPLIES_KEPT = 40;
+const REPLIES_KEPT = 100;
 
 /** A problem document; the status is 0 if the server did not answer. */
 class ApiError extends Error {

@@ -4,56 +4,62 @@
 const FIELD_CHARTS = 4;
 
 class ChartStack {
-  constructor(onZoom) {
-    this.onZoom = onZoom;
-    this.column = new PlotColumn();
+  /** `onFields` gets the names of the fields that someone has chosen to see. */
+  constructor(onZoom, onFields) {
+    Object.assign(this, { onZoom, onFields, column: new PlotColumn(), fields: [] });
     this.node = this.column.node;
-    this.fields = [];
   }
 
-  /** `context` has timeZone and threshold, and may have fieldCharts, forecasts (by field), picked and preview. */
+  /**
+   * `context` has timeZone and threshold. It may have picked, preview, events, peers, `marks` by field, fieldCharts, and
+   * the names of the `fields` that were chosen and of those that are `troubled`.
+   */
   show(chart, context, range) {
     const names = chart.fields.map((field) => field.name);
-    const layout = JSON.stringify([chart.id, chart.timed, names.toSorted()]);
-    Object.assign(this, { chart, context, range });
-    if (layout !== this.layout) this.#build(names);
+    const layout = JSON.stringify([chart.id, chart.timed, names.toSorted(), Boolean(context.peers)]);
+    this.fields = this.fieldsFor(chart, context);
+    this.chart = chart;
+    if (layout !== this.layout) this.#build(names, context.peers, { timed: chart.timed, timeZone: context.timeZone, onZoom: this.onZoom });
     this.layout = layout;
-    this.#load();
-  }
-
-  /** Makes sure that this field is among those drawn, from the next `show`. */
-  reveal(name) {
-    if (this.chart.fields.some((field) => field.name === name) && !this.fields.includes(name)) {
-      this.fields[0] = this.node.querySelector("select").value = name;
-    }
-  }
-
-  #build(names) {
-    this.fields = mostBlamed(this.chart).slice(0, this.context.fieldCharts ?? FIELD_CHARTS);
-    const kind = { timed: this.chart.timed, timeZone: this.context.timeZone, onZoom: this.onZoom };
-    const height = [0, 230, 140, 100][this.fields.length] ?? 84;
-    this.column.replace([...this.fields.map(() => ({ ...kind, height })), { ...kind, height: 84, isScore: true }]);
-    fill(this.node, this.column.plots.map((plot, index) =>
-      el("figure", el("figcaption", this.#title(index, names), plot.reading), plot.node)));
-  }
-
-  #title(index, names) {
-    const field = this.fields[index];
-    if (field === undefined || names.length === this.fields.length) return el("span", field ?? "Anomaly score");
-    const onchange = ({ target }) => {
-      this.fields[index] = target.value;
-      this.#load();
-    };
-    return el("select", { ariaLabel: "Field", onchange }, names.map((name) => new Option(name, name, false, name === field)));
-  }
-
-  #load() {
-    const { threshold, picked, preview, forecasts } = this.context;
+    const { threshold, picked, preview, events, marks, peers } = context;
     this.column.plots.forEach((plot, index) => {
-      const field = this.fields[index] ?? null;
-      plot.load(this.chart, field, this.range, { threshold, picked, preview, forecast: forecasts?.get(field) });
+      if (peers && index === this.fields.length) {
+        refill(this.titles[index], `Among its peers by ${peers.across.join(", ")}`);
+        return plot.load(peers.chart, "value", range, { events, peers: peers.points, began: peers.began });
+      }
+      const [field, title] = [this.fields[index] ?? null, this.titles[index]];
+      if (title.matches("select") && title.value !== field) title.value = field;
+      else if (title.matches("span")) refill(title, field ?? "Anomaly score");
+      plot.load(chart, field, range, { threshold, picked, preview, events, ...marks?.get(field) });
     });
     this.column.draw();
+  }
+
+  /** Those that were chosen, then those in trouble, then those that led an alert. The rest keep their places. */
+  fieldsFor(chart, { fields = [], troubled = [], fieldCharts = FIELD_CHARTS }) {
+    const blamed = mostBlamed(chart);
+    const [known, alerted] = [new Set(blamed), new Set(chart.alerts.map(({ field }) => field))];
+    const shown = this.chart?.id === chart.id ? this.fields : [];
+    const ranked = [...fields, ...troubled, ...blamed.filter((name) => alerted.has(name)), ...shown, ...blamed];
+    const wanted = [...new Set(ranked)].filter((name) => known.has(name)).slice(0, fieldCharts);
+    const isSame = !fields.length && wanted.length === shown.length && wanted.every((name) => shown.includes(name));
+    return isSame ? shown : wanted;
+  }
+
+  #build(names, peers, kind) {
+    const valued = peers ? [...this.fields, "peers"] : this.fields;
+    const height = [0, 230, 140, 100][valued.length] ?? 84;
+    const hasMore = names.length > this.fields.length;
+    this.titles = [...valued.map((_, index) => (hasMore && index < this.fields.length ? this.#picker(index, names) : el("span"))), el("span")];
+    this.column.replace([...valued.map(() => ({ ...kind, height })), { ...kind, height: 84, isScore: true }],
+      (plot, index) => el("figure", el("figcaption", this.titles[index], plot.reading), plot.node));
+  }
+
+  /** A field that is charted already changes places with this one. */
+  #picker(index, names) {
+    const onchange = ({ target: { value } }) =>
+      this.onFields(this.fields.map((name, place) => (place === index ? value : name === value ? this.fields[index] : name)));
+    return el("select", { ariaLabel: "Field", onchange }, names.map((name) => new Option(name, name)));
   }
 }
 
@@ -65,3 +71,6 @@ function mostBlamed({ fields, alerts, highest }) {
   }
   return [...blame.keys()].sort((a, b) => blame.get(b) - blame.get(a));
 }
+
+/** The chosen fields, led by this one unless it is among them. */
+const withField = (fields, name) => (name == null || fields.includes(name) ? fields : [name, ...fields].slice(0, FIELD_CHARTS));

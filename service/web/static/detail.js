@@ -5,16 +5,20 @@ const NARROWEST_SPAN = 0.01;
 const POINTS_AROUND_ALERT = 120;
 
 class StreamDetail {
-  /** `onZoom` gets [from, to] or null for everything, then the `alert` it is about or whether it was `dragged`. */
-  constructor(onZoom, ...controls) {
+  /**
+   * `onZoom` gets [from, to] or null for everything, then whether it was `dragged`, or the `alert` that it is about
+   * and the `fields` that show it. `onFields` gets the fields that someone chose.
+   */
+  constructor(onZoom, onFields, ...controls) {
     this.onZoom = onZoom;
-    this.charts = new ChartStack((range, dragged) => this.#zoom(range, { dragged }));
+    this.charts = new ChartStack((range, dragged) => this.#zoom(range, { dragged }), onFields);
     this.title = el("h2");
     this.actions = el("div.row");
     this.tiles = el("div.tiles");
     this.notice = el("div");
     this.legend = el("p.legend");
-    this.blank = el("p.blank", "There are no points in this range.");
+    this.blank = el("p.blank");
+    this.events = el("div");
     this.alerts = el("section.card.alerts");
     this.shares = el("section.card.shares");
     const step = (text, title, shift, factor) => button("", text, () => this.#move(shift, factor), { title, ariaLabel: title });
@@ -27,11 +31,11 @@ class StreamDetail {
     this.card = el("section.card",
       el("div.head", this.title, el("div.row.actions", this.reset, this.actions)), this.notice,
       el("div.head.figures", this.tiles, el("div.row.controls", controls, steps)),
-      this.blank, this.charts.node, this.legend);
+      this.blank, this.charts.node, this.legend, this.events);
     this.node = el("div.stack.detail", this.card, el("div.causes", this.alerts, this.shares));
   }
 
-  /** `context` has what ChartStack needs, and reasons, zoom, limits, tiles, notice; perhaps until, actions, newestFirst. */
+  /** `context` has what ChartStack needs, and reasons, zoom, limits, tiles, notice; perhaps since, until, actions, newestFirst, and keys and more for its legend. */
   show(chart, context) {
     const picked = chart.alerts.find(({ x }) => Math.abs(x - context.picked) < 0.001);
     Object.assign(this, { chart, context, picked });
@@ -42,13 +46,16 @@ class StreamDetail {
     this.place = placeFormat(chart.timed, context.timeZone);
     this.listed = context.newestFirst ? chart.alerts.toReversed() : chart.alerts;
     this.chosen = picked ?? this.listed[0] ?? chart.highest;
-    const [from, to] = context.zoom ?? [chart.x[0] ?? 0, context.until ?? chart.x.at(-1) ?? 0];
+    const [from, to] = context.zoom ?? [context.since ?? chart.x[0] ?? 0, context.until ?? chart.x.at(-1) ?? 0];
     const margin = from < to ? 0 : chart.timed ? 600 : 10;
     this.range = [from - margin, to + margin];
     this.reset.hidden = !context.zoom;
-    this.blank.hidden = chart.x.length > 0;
+    this.blank.hidden = chart.points > chart.missing;
+    refill(this.blank, chart.points ? `The ${counted(chart.points, "point")} in this range ${chart.points > 1 ? "have" : "has"} no value.` : "There are no points in this range.");
     this.charts.node.hidden = this.legend.hidden = !this.blank.hidden;
-    this.charts.show(chart, { ...context, picked: picked?.x }, this.range);
+    const troubled = [picked?.field, ...context.troubled ?? [], this.listed[0]?.field];
+    this.charts.show(chart, { ...context, troubled, picked: picked?.x }, this.range);
+    refill(this.events, context.more);
     this.#showLegend();
     this.#showAlerts();
     this.#showShares();
@@ -72,8 +79,8 @@ class StreamDetail {
   #choose(alert) {
     const { x } = this.chart;
     const at = x.indexOf(alert.x);
-    this.charts.reveal(alert.field);
-    this.#zoom([x[at - POINTS_AROUND_ALERT] ?? x[0], x[at + POINTS_AROUND_ALERT] ?? x.at(-1)], { alert: alert.x });
+    const fields = this.context.fields?.length ? withField(this.context.fields, alert.field) : [];
+    this.#zoom([x[at - POINTS_AROUND_ALERT] ?? x[0], x[at + POINTS_AROUND_ALERT] ?? x.at(-1)], { alert: alert.x, fields });
     this.charts.node.scrollIntoView({ block: "nearest", behavior: "smooth" });
   }
 
@@ -85,7 +92,7 @@ class StreamDetail {
       context.preview && [legendKey("ring", "Would go"), legendKey("added", "Would be new, or later")],
       chart.labelled?.length > 0 && [legendKey("found", "Labelled, found"), legendKey("missed", "Labelled, missed")],
       chart.band && legendKey("band", "Expected range"),
-      context.forecasts?.size > 0 && legendKey("dash.ahead", "Forecast"),
+      context.keys,
       legendKey("dash", `Threshold ${context.threshold}`),
       chart.warmUntil !== null && legendKey("warm", "Warm-up"),
       el("span.hint", [...hints, context.hint].filter(Boolean).join(" ")));

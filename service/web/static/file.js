@@ -3,21 +3,38 @@
 
 const PAPER_CHARTS = 1000; // Each is a canvas, and all are in memory at once.
 
-function showFile(parent, file, actions = null) {
+/** `fetchChart` gets the id of a stream that was left uncharted, and gives its chart, or null if that fails. */
+function showFile(parent, file, actions = null, fetchChart = null) {
+  const all = [...file.streams, ...file.uncharted.map(([id, alertCount, score]) => ({ id, alertCount, highest: score === null ? null : { score } }))];
+  const items = all.map(fileItem);
   let place = { chosen: "0", search: "", offset: 0, zoom: null };
   const update = (changes) => {
     place = { ...place, ...changes };
-    const found = file.streams.map(fileItem).filter(({ name }) => matches(name, place.search));
+    const found = items.filter(({ name }) => matches(name, place.search));
     list.show(found.slice(place.offset, place.offset + PAGE_SIZE), { ...place, total: found.length });
-    showScored(detail, file, file.streams[place.chosen], place);
+    const stream = all[place.chosen];
+    [detail.node.hidden, absence.hidden] = [!stream.x, Boolean(stream.x)];
+    if (stream.x) return showScored(detail, file, stream, place);
+    const why = fetchChart ? "It could not be charted. Choose it again to retry."
+      : `This report charts only the ${file.streams.length} streams that scored highest. The scores that colonnade score writes hold every point of this one.`;
+    refill(absence, el("h2", stream.id), el("p", items[place.chosen].note), el("p.muted", { role: "status" }, stream.isLoading ? "Charting it…" : why));
   };
-  const detail = new StreamDetail((zoom, { alert }) => update({ zoom, picked: alert }));
-  const list = new PagedList("stream", "Highest score first",
-    (search, offset) => update({ search, offset }), (chosen) => update({ chosen, zoom: null }));
+  const choose = async (chosen) => {
+    const stream = all[chosen];
+    const isWanted = fetchChart && !stream.x && !stream.isLoading;
+    if (isWanted) stream.isLoading = true;
+    update({ chosen, zoom: null, fields: [] });
+    if (!isWanted) return;
+    Object.assign(stream, await fetchChart(stream.id), { isLoading: false });
+    update({});
+  };
+  const detail = new StreamDetail((zoom, { alert, fields = place.fields }) => update({ zoom, fields, picked: alert }), (fields) => update({ fields }));
+  const absence = el("section.card.stack.uncharted");
+  const list = new PagedList("stream", "Highest score first", (search, offset) => update({ search, offset }), choose);
 
   const several = file.streamCount > 1;
   const streams = several ? ` of ${counted(file.streamCount, "stream")}` : "";
-  const cut = file.streamCount > file.streams.length;
+  const cut = file.uncharted.length > 0 && !fetchChart;
   const summary = `${counted(file.alertCount, "alert")} in ${counted(file.points, "row")}${streams}.`;
   const notes = el("details.card", { open: file.notes.length <= 6 },
     el("summary", "How the data was read"),
@@ -25,9 +42,9 @@ function showFile(parent, file, actions = null) {
   const paper = el("div.paper");
   fill(parent, el("div.stack",
     el("div.head",
-      el("div", el("h1", file.title), el("p.muted", summary, cut && ` The ${file.streams.length} that scored highest are charted.`)),
+      el("div", el("h1", file.title, file.sheet !== null && el("span.muted", `, sheet ${file.sheet}`)), el("p.muted", summary, cut && ` The ${file.streams.length} that scored highest are charted.`)),
       actions),
-    el("div.screen", several ? el("div.split", list.node, detail.node) : detail.node),
+    el("div.screen", several ? el("div.split", list.node, el("div", detail.node, absence)) : detail.node),
     file.evaluation && evaluationCard(file.evaluation),
     file.notes.length > 0 && notes,
     paper));

@@ -3,19 +3,26 @@
 
 const LANE_POINTS = 600;
 const LANES_AT_ONCE = 3; // A browser has six connections, and the check on the server needs one.
+const EVENTS_FRESH_SECONDS = 10;
 const SUSPECTS = 8;
 const LEAST_SUSPICION = 0.05; // Healthy streams get a few hundredths.
 
-/** Each lane has `stream` and gains `chart`, which is null if the stream has gone. */
-async function withCharts(lanes, [from, to]) {
+/** Each lane has `stream`, and perhaps its `incident`. It gains `chart`, which is null if the stream has gone, and overlays. */
+async function withCharts(lanes, range) {
   const charted = [];
   for (let first = 0; first < lanes.length; first += LANES_AT_ONCE) {
-    charted.push(...await Promise.all(lanes.slice(first, first + LANES_AT_ONCE).map(async (lane) => {
-      const parameters = { stream: lane.stream, start: isoTime(from), end: isoTime(to), points: LANE_POINTS };
-      return { ...lane, chart: (await kept("dashboard/chart", parameters).catch(absent))?.chart };
-    })));
+    charted.push(...await Promise.all(lanes.slice(first, first + LANES_AT_ONCE).map((lane) => withChart(lane, range))));
   }
   return charted;
+}
+
+async function withChart(lane, range) {
+  const { stream, incident } = lane;
+  const parameters = { stream, start: isoTime(range[0]), end: isoTime(range[1]), points: LANE_POINTS };
+  const chart = (await kept("dashboard/chart", parameters).catch(absent))?.chart;
+  const events = await eventsOf(stream, range, Math.floor(now() / EVENTS_FRESH_SECONDS));
+  const peers = incident?.kind === "peer" ? await peersOf(stream, range) : null;
+  return { ...lane, chart, events, peers, alike: await alikeOf(incident, chart) };
 }
 
 const NO_CHART = { x: [], score: [], fields: [], alerts: [], warmUntil: null };
@@ -24,30 +31,34 @@ class Lanes {
   constructor(onZoom) {
     this.onZoom = onZoom;
     this.column = new PlotColumn();
-    this.node = this.column.node;
+    this.events = el("div");
+    this.node = el("div", this.column.node, this.events);
   }
 
   /** Each lane has stream, chart, note and marks, and perhaps field, tags and actions. */
   show(lanes, range) {
     if (lanes.length !== this.column.plots.length) {
       const height = lanes.length > 2 ? 76 : 260 / lanes.length;
-      this.column.replace(lanes.map(() => ({ height, timed: true, onZoom: this.onZoom })));
       this.captions = lanes.map(() => el("div.about"));
-      fill(this.node, this.column.plots.map((plot, index) => el("figure.lane", this.captions[index], plot.reading, plot.node)));
+      this.column.replace(lanes.map(() => ({ height, timed: true, onZoom: this.onZoom })),
+        (plot, index) => el("figure.lane", this.captions[index], plot.reading, plot.node));
     }
     const names = lanes.map(({ stream }) => stream);
-    lanes.forEach(({ stream, chart, field, note, tags, actions, marks }, index) => {
+    lanes.forEach(({ stream, chart, field, note, tags, actions, marks, events, alike, peers }, index) => {
       const drawn = chart?.fields.some(({ name }) => name === field) ? field : mostBlamed(chart ?? NO_CHART)[0];
-      this.column.plots[index].load(chart ?? NO_CHART, drawn, range, marks);
-      const href = link({ stream, ...rangeParts(range) });
+      const overlaid = { ...marks, events, alike: alike?.points, peers: peers?.points };
+      this.column.plots[index].load(peers?.chart ?? chart ?? NO_CHART, peers?.chart ? "value" : drawn, range, overlaid);
+      const href = link({ stream, ...rangeParts(range), ...fieldParts(chart?.fields.length > 1 ? [drawn] : []) });
       refill(this.captions[index],
         el("div",
           el("a.name", { href, title: stream, key: href }, shortName(stream, names)),
           chart?.fields.length > 1 && el("span.muted", ` ${drawn} `), tags,
-          el("small.muted", note, !chart && " · the stream was deleted")),
+          el("small.muted", note, !chart && " · the stream was deleted"),
+          (alike || peers?.chart) && el("p.legend", alike ? alikeKey(alike) : peersKey())),
         el("div.row", actions));
     });
     this.column.draw();
+    refill(this.events, range && eventList(lanes.flatMap(({ events }) => events ?? []), range));
   }
 }
 

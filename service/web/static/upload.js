@@ -10,19 +10,27 @@ function watchUploads(lock) {
   let file = null;
   let running = null;
   let columns = null; // Those ticked; null leaves the choice to the server.
+  let isOutdated = false; // Whether the file has changed on disk since it was chosen.
 
   const say = (className, text) => Object.assign(state, { hidden: !text, className, textContent: text });
+
+  const boxes = () => [...byId("column-boxes").querySelectorAll("input")];
+  const namedElsewhere = () => ["time_column", "stream_column", "category"].map((name) => form.elements[name].value);
 
   function options() {
     const given = Object.fromEntries(new FormData(form));
     // Commas and spaces occur in such words, as in -999,0 and No Data.
     const missing = given.missing.split(";").map((word) => word.trim());
-    return { ...given, name: file.name, missing, value_column: columns ?? given.value_column };
+    return { ...given, name: file.name, missing, value_column: columns?.length === 0 ? given.category : columns ?? given.value_column };
   }
 
   /** The server drops a request that was abandoned, so the newest never waits long. */
   async function score() {
     running?.abort();
+    if (columns?.length === 0 && !form.elements.category.value) {
+      Object.assign(fill(byId("scored")), { ariaBusy: null });
+      return say("banner", "Tick at least one of “Columns to score”.");
+    }
     const { signal } = (running = new AbortController());
     const [sent, body] = [options(), file];
     say("banner", `Scoring ${file.name}…`);
@@ -33,12 +41,22 @@ function watchUploads(lock) {
     byId("scored").ariaBusy = null;
     if (result instanceof Error) {
       fill(byId("scored"));
-      return refuse(result);
+      return refuse(result, body);
     }
     say("", "");
     offer(result);
-    const buttons = Object.entries(DOWNLOADS).map(([as, [text, ending]]) => button("", text, () => download({ ...sent, as }, body, ending)));
-    showFile(byId("scored"), result, el("div.row.actions", buttons));
+    const sheet = result.sheets.length > 1 ? `-${result.sheet}` : "";
+    const buttons = Object.entries(DOWNLOADS).map(([as, [text, ending]]) => button("", text, () => download({ ...sent, as }, body, sheet + ending)));
+    showFile(byId("scored"), result, el("div.row.actions", buttons), (stream) => chartOf({ ...sent, stream: JSON.stringify(stream) }, body, signal));
+  }
+
+  async function chartOf(parameters, body, signal) {
+    try {
+      return (await api("dashboard/score", parameters, { method: "POST", body, signal })).streams[0];
+    } catch (error) {
+      if (!signal.aborted) await refuse(error, body);
+      return null;
+    }
   }
 
   /** The server keeps nothing, so it scores the file again. */
@@ -51,12 +69,17 @@ function watchUploads(lock) {
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
       say("", "");
     } catch (error) {
-      refuse(error);
+      refuse(error, body);
     }
   }
 
-  function refuse(error) {
+  async function refuse(error, body) {
     if (error.status === 401) return say("", "") && lock();
+    // A browser will not read a file that has changed since it was chosen, and fails as if the server were down.
+    const isUnreadable = error.status === 0 && await body.slice(0, 1).arrayBuffer().then(() => false, () => true);
+    if (body !== file) return;
+    isOutdated = isUnreadable;
+    if (isOutdated) return say("banner bad", `${file.name} was saved again, moved or cannot be opened. Choose it again: your options will stay.`);
     say("banner bad", `${file.name}: ${error.message}.`);
     const field = form.elements.namedItem(error.field ?? "");
     if (!field) return;
@@ -64,40 +87,48 @@ function watchUploads(lock) {
     Object.assign(field, { ariaInvalid: "true" }).focus();
   }
 
-  function offer({ sheets, columns: all, times, scored }) {
-    const offered = all.filter((name) => !times.includes(name));
+  function offer({ sheets, columns: all, numeric, scored }) {
+    // A column that was unticked may be taken for the time or the stream, and must still be there to tick again.
+    const unticked = columns ? boxes().map(({ value }) => value).filter((name) => !namedElsewhere().includes(name)) : [];
+    const offered = all.filter((name) => numeric.includes(name) || unticked.includes(name));
     fill(byId("sheet-names"), sheets.map((name) => new Option(name)));
     fill(byId("column-names"), all.map((name) => new Option(name)));
     byId("columns").hidden = offered.length < 2;
     refill(byId("column-boxes"), offered.map((value) =>
       el("label.chip", el("input", { type: "checkbox", value }), /^\d+$/.test(value) ? `Column ${value}` : value)));
-    for (const box of byId("column-boxes").querySelectorAll("input")) box.checked = (columns ?? scored).includes(box.value);
+    for (const box of boxes()) box.checked = scored.includes(box.value);
   }
 
   function take(files) {
     if (!files.length) return;
     location.hash = "view=file";
     if (files.length > 1) return say("banner bad", "Drop one file at a time; `colonnade score` takes many.");
-    const sensitivity = form.elements.sensitivity.value;
-    [file, columns] = [files[0], null];
-    form.reset(); // The last file's options would misread this one.
-    form.elements.sensitivity.value = sensitivity;
-    byId("columns").hidden = true;
+    const isSame = isOutdated && files[0].name === file.name;
+    [file, isOutdated] = [files[0], false];
+    byId("chooser").value = ""; // Or choosing the same file again would be no change.
+    if (!isSame) forgetOptions();
     fill(byId("scored"));
     score();
+  }
+
+  /** The last file's options would misread another. */
+  function forgetOptions() {
+    const sensitivity = form.elements.sensitivity.value;
+    form.reset();
+    form.elements.sensitivity.value = sensitivity;
+    columns = null;
+    byId("columns").hidden = true;
   }
 
   form.onchange = ({ target }) => {
     if (target.type === "file") return take([...target.files]);
     if (target.type === "checkbox") {
-      columns = [...form.querySelectorAll(".chip :checked")].map((box) => box.value);
-      if (!columns.length) {
-        running?.abort();
-        return say("banner", "Tick at least one of “Columns to score”.");
-      }
+      columns = boxes().filter(({ checked }) => checked).map(({ value }) => value);
+      form.elements.value_column.value = "";
     } else if (["sheet", "value_column", "header_line", "separator", "encoding"].includes(target.name)) {
       columns = null;
     }
+    columns &&= columns.filter((name) => !namedElsewhere().includes(name));
     if (file) score();
   };
   form.onsubmit = (event) => event.preventDefault();
