@@ -40,7 +40,7 @@ from colonnade.service.live.config import Config
 from colonnade.service.live.core import open_core
 from colonnade.service.web import routes as web_routes
 from colonnade.service.web import triage
-from colonnade.service.web.feed import feed_demo
+from colonnade.service.web.feed import DEMO_RULES, feed_demo
 
 _ROUTES = (
     *(points, prometheus, otlp),  # Routes are tried in order, so writes come first.
@@ -78,6 +78,8 @@ def create_app(options: Options) -> FastAPI:
     async def running(app: FastAPI) -> AsyncIterator[None]:
         # First, so that a bad file leaves the data folder alone.
         first_rules = read_rules(options.rules, options.models)
+        if options.demo and not options.rules:
+            first_rules = DEMO_RULES
         async with AsyncExitStack() as stack:
             state, enter = app.state, stack.enter_async_context
             state.core = core = await enter(open_core(options))

@@ -18,6 +18,8 @@ HISTORY_POINTS = 6000
 WEEKLY_HISTORY_SECONDS = 35 * DAY
 # The shop's fault is under way when the demo is first run, and comes back every few hours.
 FAULT_LEAD, FAULT_SECONDS, FAULT_EVERY = 9 * 60, 75 * 60, 5 * HOUR
+# So is a deploy's, which leaves one of the API's pods slow until it is rolled back.
+DEPLOY_LEAD, DEPLOY_MATCH = 40 * 60, "demo_api_latency_ms"
 
 Series: TypeAlias = NDArray[np.float64]
 
@@ -126,11 +128,31 @@ def _fault(t: Series, delay: float, first_run: float) -> Series:
     return np.where((since >= 0) & (within < FAULT_SECONDS), np.minimum(1, 0.5 + within / 360), 0)
 
 
+def _filled(t: Series, first_run: float) -> Series:
+    """A disk fills by two points a day, and is cleared every 25 days."""
+    return np.asarray(2 * (((t - first_run) / DAY + 10) % 25))
+
+
+def _is_deployed(t: Series, first_run: float) -> NDArray[np.bool_]:
+    since = t - (first_run - DEPLOY_LEAD)
+    return (since >= 0) & (since % FAULT_EVERY < FAULT_SECONDS)
+
+
+def demo_events(now: float, first_run: float) -> list[tuple[float, str]]:
+    """The latest deploy, and its rollback once that has come: each with its time."""
+    number, since = divmod(now - (first_run - DEPLOY_LEAD), FAULT_EVERY)
+    version, deployed = f"4.{int(number) + 2}", now - since
+    both = (deployed, f"deploy {version}"), (deployed + FAULT_SECONDS, f"roll back {version}")
+    return [(time, text) for time, text in both if time <= now]
+
+
 def _steady(salt: str, low: float, high: float, noise: float) -> Callable[[Series], Series]:
     return lambda t: low + (high - low) * _traffic(t) + noise * _noise(t, salt)
 
 
-WEEKLY = "demo/office/vpn_sessions"
+WEEKLY, DISK = "demo/office/vpn_sessions", "demo/backups/disk_percent"
+PODS = [f'demo_api_latency_ms{{job="api",pod="api-{number}"}}' for number in range(1, 7)]
+BAD_POD = PODS[-1]  # It starts with the first deploy, so only its peers can show that it is slow.
 # Each stream's seconds between points, and its values.
 STREAMS: dict[str, tuple[int, Callable[[Series], Series]]] = {
     "demo/checkout/requests_per_second": (30, _requests),
@@ -144,12 +166,14 @@ STREAMS: dict[str, tuple[int, Callable[[Series], Series]]] = {
     "demo/web-1/cpu_percent": (30, _steady("web-1", 8, 70, 1.5)),
     "demo/web-2/cpu_percent": (30, _steady("web-2", 10, 64, 1.5)),
     "demo/cdn/egress_gbps": (60, _steady("cdn", 1, 18, 0.3)),
+    DISK: (300, _steady("backups", 42, 42, 0.03)),
     WEEKLY: (HOUR // 2, _office),
     'demo_db_lock_wait_ms{job="shop"}': (30, _steady("locks", 3, 8, 0.35)),
     'demo_cart_latency_ms{job="shop"}': (30, _steady("cart", 70, 110, 4)),
     'demo_cart_timeouts{job="shop"}': (30, _steady("timeouts", 4, 7, 0.6)),
     'demo_orders_per_minute{job="shop"}': (30, _steady("orders", 150, 420, 7)),
     "demo/signups/per_hour": (HOUR, _steady("signups", 10, 220, 7)),  # Still warming up.
+    **{pod: (30, _steady(pod, 38 + 2 * n, 56 + 2 * n, 2.5)) for n, pod in enumerate(PODS)},
 }
 # When the shop's fault reaches each stream, in seconds, and by what it then multiplies it.
 FAULT = {
@@ -166,10 +190,16 @@ def demo_points(stream: str, start: float, end: float, first_run: float) -> Demo
     step, generate = STREAMS[stream]
     history = WEEKLY_HISTORY_SECONDS if stream == WEEKLY else HISTORY_SECONDS
     start = max(start, end - min(history, HISTORY_POINTS * step))
+    if stream == BAD_POD:
+        start = max(start, first_run - DEPLOY_LEAD)
     times = np.arange(int(start // step) + 1, int(end // step) + 1) * step
     fields = _FIELDS.get(stream, ())
     values = generate(times.astype(np.float64))
     if stream in FAULT:
         delay, factor = FAULT[stream]
         values *= 1 + (factor - 1) * _fault(times.astype(np.float64), delay, first_run)
+    if stream == BAD_POD:
+        values *= np.where(_is_deployed(times.astype(np.float64), first_run), 3, 1)
+    if stream == DISK:
+        values += _filled(times.astype(np.float64), first_run)
     return DemoPoints(fields, times * 1_000_000, values.round(2).reshape(-1, len(fields) or 1))

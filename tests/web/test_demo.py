@@ -1,11 +1,12 @@
 """The streams of `serve --demo`."""
 
+import time
 from urllib.parse import quote
 
 import numpy as np
 import pytest
 
-from colonnade.service.web.demo import DAY, FAULT, STREAMS, WEEKLY, demo_points
+from colonnade.service.web.demo import BAD_POD, DAY, DISK, FAULT, STREAMS, WEEKLY, demo_points
 from support.server import eventually, serving
 
 NOW = 1_767_225_600
@@ -20,7 +21,7 @@ def test_a_restart_carries_on_with_the_same_values(stream):
         np.testing.assert_array_equal(joined, getattr(whole, name))
 
 
-def test_the_demo_has_a_grouped_incident_a_weekly_rhythm_a_warm_up_and_fresh_points(tmp_path):
+def test_the_demo_has_a_grouped_incident_a_bad_pod_a_weekly_rhythm_and_fresh_points(tmp_path):
     with serving(tmp_path, demo=True) as http:
 
         def streams():
@@ -37,11 +38,18 @@ def test_the_demo_has_a_grouped_incident_a_weekly_rhythm_a_warm_up_and_fresh_poi
         suspects = [suspect["stream"] for suspect in shop["suspects"]]
         assert (suspects[0], set(suspects)) == (next(iter(FAULT)), set(FAULT))
 
+        (pod,) = eventually(
+            lambda: http.get("/v1/incidents", params={"stream": BAD_POD}).json()["incidents"]
+        )
+        assert (pod["kind"], pod["status"], pod["event"]["text"]) == ("peer", "open", "deploy 4.2")
+        full = http.get("/dashboard/limit", params={"stream": DISK, "limit": 90}).json()
+        assert (full["reachesAt"] - time.time()) / DAY == pytest.approx(14, abs=2)
+
         ahead = http.get(f"/v1/streams/{quote(WEEKLY, safe='')}/forecast?horizon=7d").json()
         peaks = np.zeros(7)
         for point in ahead["points"]:
-            time = np.datetime64(point["timestamp"].rstrip("Z"), "s").astype(int)
-            np.maximum.at(peaks, (time // DAY + 3) % 7, point["expected"])
+            when = np.datetime64(point["timestamp"].rstrip("Z"), "s").astype(int)
+            np.maximum.at(peaks, (when // DAY + 3) % 7, point["expected"])
         assert peaks[5:].max() < peaks[:5].min() / 2
 
         before = points()
