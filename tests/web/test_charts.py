@@ -23,7 +23,6 @@ from support.dashboard import (
     raised,
     refresh,
     send,
-    unlock,
 )
 from support.server import serving
 
@@ -47,8 +46,7 @@ def test_when_a_limit_is_reached_is_answered_with_a_date_and_the_forecast(any_pa
     page, answer = any_page, any_page.locator(".limit .answer")
     filling = (40 + np.arange(600) / 100 + (CALM - 50) / 100).tolist()  # 14.4 a day.
     send(server, HOSTILE, fields(cpu=calm(1), disk=filling))
-    page.goto(f"{server.url}/#view=streams")
-    unlock(page, READ_KEY)
+    enter(page, server, view="streams", key=READ_KEY)
     page.get_by_label("Forecast of").select_option("disk")
     page.get_by_label("Limit").fill("100")
     page.get_by_label("Limit").press("Enter")
@@ -170,6 +168,14 @@ def test_an_alert_stays_with_its_field_after_that_stops_reporting(any_page, serv
     expect(page.locator(".alerts tbody tr").last).to_contain_text("disk: ")
     expect(page.locator(".shares .share").first).to_contain_text("disk")
     expect(page.locator(".detail figcaption").first).to_have_text("disk")
+
+
+def test_the_numbers_of_another_field_are_given_its_name(page, server):
+    send(server, "db", fields(cpu=outage(3), memory=calm(2), disk=outage(8)[:-2]))
+    enter(page, server, stream="db")
+    expect(page.locator(".detail .banner").first).to_contain_text(
+        re.compile("in disk.*: cpu now 1")
+    )
 
 
 def test_a_chart_of_many_pages_has_the_fields_of_all(tmp_path, monkeypatch):

@@ -174,9 +174,7 @@ function incidentLane(incident, index, group) {
   const { stream, field, started, ended, calm_since, resolution } = incident;
   const isOneOfMany = group.incidents > 1;
   const end = ended ?? calm_since;
-  const note = [`${causeText(incident)} ${spanText(started, end)}`, valueText(incident),
-    incident.last_alike && `last looked most like this at ${moment(seconds(incident.last_alike))}`,
-    incident.event && eventText(incident)];
+  const note = [`${causeText(incident)} ${spanText(started, end)}`, valueText(incident), incident.event && eventText(incident)];
   const state = resolution ? ENDINGS[resolution].toLowerCase() : calm_since && "calm again";
   return {
     stream,

@@ -153,7 +153,7 @@ class LiveView {
   }
 }
 
-const troubledFields = ({ incidents }) => incidents.flatMap(({ field, peak }) => [field, peak?.field]);
+const troubledFields = ({ incidents }) => incidents.flatMap((each) => [each.field, isOngoing(each) && each.latest?.field, each.peak?.field]);
 
 /** A stream of plain numbers is charted as one field, which the API does not know by name. */
 const fieldParameter = (chart, field) => (field === "value" && chart.fields.length === 1 ? null : field);

@@ -57,11 +57,13 @@ function spanText(started, ended) {
 
 /** Its value now while it is in trouble, and afterwards its worst. */
 function valueText(incident) {
-  const { value, expected } = (isOngoing(incident) ? incident.latest : incident.peak) ?? incident;
+  const { value, expected, field } = (isOngoing(incident) ? incident.latest : incident.peak) ?? incident;
   if (value == null || expected == null) return null;
   const [seen, usual] = apart(value, expected);
   const norm = incident.kind === "peer" ? `against ${usual} for its ${counted(incident.peers - 1, "peer")}` : `expected ${usual}`;
-  return `${isOngoing(incident) ? "now" : "peak"} ${seen}, ${norm}`;
+  // Another field may lead by now, and its numbers must not pass for those of the one that alerted.
+  const other = field && field !== incident.field ? `${field} ` : "";
+  return `${other}${isOngoing(incident) ? "now" : "peak"} ${seen}, ${norm}`;
 }
 
 function eventText({ started, event }) {
