@@ -147,7 +147,7 @@ class Core:
         self.registry.state["ended"][handles[handles != UNKNOWN]] = True
 
     def loaded(self, handles: Index) -> NDArray[np.bool_]:
-        return self.placement.loaded(handles, self.groups.pools)
+        return self.placement.loaded(handles)
 
     def slots(self) -> int:
         """For streams of the preset that new ones get."""

@@ -1,7 +1,7 @@
 """Gives streams their slots. A stream's state is always on disk, so unloading one costs nothing."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -72,7 +72,7 @@ class Placement:
 
     def release(self, handles: Handles) -> None:
         state = self._registry.state
-        for pool, members in self.split(handles, self._groups.pools):
+        for pool, members in self.split(handles):
             if not pool.launcher.refusal:
                 pool.is_free[slots := state["slot"][handles[members]]] = True
                 # It fails only if the group does, which loses them too.
@@ -83,16 +83,16 @@ class Placement:
 
     def invalidate(self, handles: Handles) -> None:
         """Their slots no longer hold their committed state."""
-        self._registry.state["generation"][handles] = 0
+        self._registry.state["loaded"][handles] = False
 
-    def loaded(self, handles: Index, pools: Sequence[Runner]) -> NDArray[np.bool_]:
+    def loaded(self, handles: Index) -> NDArray[np.bool_]:
         state = self._registry.state
-        generations = self._groups.generations
-        return np.asarray(state["generation"][handles] == generations[state["pool"][handles]])
+        is_serving = self._groups.is_serving[state["pool"][handles]]
+        return np.asarray(state["loaded"][handles] & is_serving)
 
-    def split(self, handles: Handles, pools: Sequence[Runner]) -> Iterator[tuple[Runner, Index]]:
+    def split(self, handles: Handles) -> Iterator[tuple[Runner, Index]]:
         """Each pool that holds some of these streams, or did until it was lost, and which."""
-        homes = self._registry.state["pool"][handles]
+        homes, pools = self._registry.state["pool"][handles], self._groups.pools
         for index in tally(homes, len(pools)).nonzero()[0].tolist():
             yield pools[index], (homes == index).nonzero()[0]
 
@@ -134,7 +134,7 @@ class Placement:
     def _unplaced(self, handles: Handles) -> Iterator[tuple[str, Handles, list[Runner]]]:
         """For each preset: those of these streams that need a slot, and the pools that serve it."""
         state = self._registry.state
-        handles = handles[self._groups.generations[state["pool"][handles]] < 0]
+        handles = handles[~self._groups.is_serving[state["pool"][handles]]]
         models = state["model"][handles]
         for code in np.unique(models).tolist():
             homes = [pool for pool in self._groups.serving if pool.model == MODELS[code]]
@@ -168,7 +168,7 @@ class Placement:
             length = max(pool.capacity // _RUNS_A_POOL, 1) if len(homes) > 1 else len(taking)
             run, taking = np.split(taking, [min(length, rooms[pool])])
             slots = np.flatnonzero(pool.is_free)[: len(run)]
-            state["pool"][run], state["slot"][run] = pool.index, slots
+            state["pool"][run], state["slot"][run], state["loaded"][run] = pool.index, slots, False
             pool.is_free[slots] = False
             rooms[pool] -= len(run)
         return rest

@@ -48,15 +48,15 @@ class Recovery:
         self._registry, self._placement, self._store = registry, placement, store
         self._room: dict[Runner, asyncio.Semaphore] = {}
 
-    async def load(self, handles: Handles, pools: Sequence[Runner], demand: Demand) -> Unplaced:
+    async def load(self, handles: Handles, demand: Demand) -> Unplaced:
         """Returns the streams that it did not load."""
         registry, placement = self._registry, self._placement
-        handles = handles[~placement.loaded(handles, pools)]
+        handles = handles[~placement.loaded(handles)]
         if not len(handles):
             return Unplaced()
         sound = handles[~np.isin(handles, list(registry.damaged))]
         left, loads = placement.place(sound, demand), []
-        for pool, members in placement.split(sound, pools):
+        for pool, members in placement.split(sound):
             stored = registry.state["stored"][own := sound[members]]
             loads += [self._restore(pool, wave, left) for wave in self.waves(pool, own[stored])]
             if not stored.all():
@@ -66,13 +66,13 @@ class Recovery:
         left.refused |= {handle: registry.damaged[handle] for handle in damaged.tolist()}
         return left
 
-    async def require(self, handle: int, pools: Sequence[Runner]) -> tuple[Runner, int]:
+    async def require(self, handle: int) -> tuple[Runner, int]:
         """Load one stream. Returns its pool and its slot."""
-        left = await self.load(np.array([handle]), pools, Demand())
+        left = await self.load(np.array([handle]), Demand())
         if left.refused or len(left.deferred):
             raise left.refused[handle].again() if left.refused else all_held()
-        state = self._registry.state[handle]
-        return pools[int(state["pool"])], int(state["slot"])
+        ((pool, _),) = self._placement.split(np.array([handle]))
+        return pool, int(self._registry.state["slot"][handle])
 
     def waves(self, pool: Runner, handles: Handles) -> Iterator[Handles]:
         """Runs of streams that lie together on disk, with enough to replay for a large launch."""
@@ -101,7 +101,7 @@ class Recovery:
                 self._placement.release(handles[fitting:])
                 handles = handles[:fitting]
                 continue
-            registry.state["generation"][some], handles = pool.generation, handles[len(some) :]
+            registry.state["loaded"][some], handles = True, handles[len(some) :]
             for handle, fault in faults.items():
                 left.refused[handle] = Problem(422, "invalid", fault, "settings")
             self._placement.release(np.array(list(faults), np.int64))
@@ -116,7 +116,7 @@ class Recovery:
         saved = self._registry.state["saved"][handles]
         try:
             await self._rebuild(pool, handles)
-            self._registry.state["generation"][handles] = pool.generation
+            self._registry.state["loaded"][handles] = True
         except sqlite3.OperationalError:
             raise  # The disk may work again; what follows is damage.
         except (StoreError, sqlite3.DatabaseError, NoRoom) as error:

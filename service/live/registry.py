@@ -31,11 +31,11 @@ STATE = np.dtype(
         ("covered", np.int64),  # The position of its snapshot.
         ("saved", np.int64),  # When it got that, if that was in this run.
         ("seen_offset", np.int64),
-        ("generation", np.int64),  # Its model is loaded if this is its pool's generation.
         ("changes", np.int64),  # Logged in this run: of settings, resets and marks.
         ("pool", np.int32),
         ("slot", np.int32),
         ("model", np.uint8),  # Indexes MODELS.
+        ("loaded", np.bool_),  # Its slot holds its committed state, unless its group is lost.
         ("stored", np.bool_),  # False until the write that creates it is committed.
         ("deleted", np.bool_),  # Until its job ends, and the handle is cleared.
         ("repeats", np.bool_),

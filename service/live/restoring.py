@@ -58,20 +58,20 @@ class Restorer:
     async def _load_placed(self) -> None:
         """Each pool has waves of its own, so that groups restore side by side."""
         stored, lanes = self.registry.stored(), []
-        stored = stored[~self.placement.loaded(stored, self.groups.pools)]
-        for pool, members in self.placement.split(stored, self.groups.pools):
+        stored = stored[~self.placement.loaded(stored)]
+        for pool, members in self.placement.split(stored):
             if not pool.launcher.refusal:
                 waves = iter(list(self.recovery.waves(pool, stored[members])))
                 lanes += [self._load_waves(waves) for _ in range(WAVES_AT_ONCE)]
         await finish_all(lanes)
 
     async def _load_waves(self, waves: Iterator[Handles]) -> None:
-        registry, pools = self.registry, self.groups.pools
+        registry = self.registry
         for wave in waves:
-            is_left = registry.state["stored"][wave] & ~self.placement.loaded(wave, pools)
+            is_left = registry.state["stored"][wave] & ~self.placement.loaded(wave)
             wave = wave[is_left & ~self.loop.scheduler.is_held_long(wave)]
             await self.loop.run(registry.table.ids(wave), self._load, is_long=True)
 
     async def _load(self, handles: Handles) -> None:
         placed = handles[self.registry.state["pool"][handles] != NO_POOL]
-        await self.recovery.load(placed, self.groups.pools, Demand(len(handles)))
+        await self.recovery.load(placed, Demand(len(handles)))

@@ -79,7 +79,6 @@ class Runner:
         launched: Launched,
     ) -> None:
         self.index = index  # In `Supervisor.pools`.
-        self.generation = index + 1  # What a stream is marked with once it is loaded here.
         self.launcher, self.model, self.shards, self.pace = launcher, model, shards, pace
         self.capacity = launcher.pools[model].capacity
         self.is_free = np.ones(self.capacity, np.bool_)  # By slot.

@@ -88,7 +88,7 @@ class Snapshots:
         usual = config.snapshot_points or pools[0].pace.snapshot_points
         least = usual if config.snapshot_points else min(usual, IDLE_POINTS)
         due = np.flatnonzero(backlog >= 0.75 * least)
-        due = due[self.placement.loaded(due, pools)]
+        due = due[self.placement.loaded(due)]
         since = np.maximum(state["saved"][due], state["created"][due]).clip(self._started)
         in_bulk = (since > clock.ago(BULK_SECONDS)) & (not config.snapshot_points)
         is_idle = registry.idle(config.idle_after)[due]
@@ -123,11 +123,11 @@ class Snapshots:
 
     async def _export(self, handles: Handles) -> list[Awaitable[tuple[list[_Taken], float]]]:
         """The job ends once the calls are in line, since later ones cannot overtake them."""
-        registry, pools = self.registry, self.groups.pools
+        registry = self.registry
         handles = handles[registry.state["stored"][handles] & (handles != UNKNOWN)]
         self.overdue.difference_update(registry.progress["key"][handles].tolist())
-        await self.recovery.load(handles, pools, Demand(len(handles)))
-        handles = handles[self.placement.loaded(handles, pools)]
+        await self.recovery.load(handles, Demand(len(handles)))
+        handles = handles[self.placement.loaded(handles)]
         change = self.store.read_now(catalog.last_change)
 
         def place_of(handle: int) -> tuple[int, catalog.SnapshotPlace, int]:
@@ -137,7 +137,7 @@ class Snapshots:
 
         return [
             pool.call(partial(_copy_out, list(map(place_of, handles[members].tolist()))))
-            for pool, members in self.placement.split(handles, pools)
+            for pool, members in self.placement.split(handles)
         ]
 
     async def _write(self, taken: list[_Taken]) -> None:

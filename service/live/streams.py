@@ -81,7 +81,7 @@ class Streams:
             settings = _changed(self.initial_settings(stream_id), changes)
             self._begin(stream_id, handles, settings)
             if settings.encoder:  # Only a pool can tell whether it fits the model.
-                await self.recovery.require(handle, self.groups.pools)
+                await self.recovery.require(handle)
             await self._commit(
                 partial(catalog.insert, streams=self.registry.entries(handles)), receipt
             )
@@ -154,7 +154,7 @@ class Streams:
     async def export(self, stream_id: str) -> bytes:
         async def work(_: Handles) -> tuple[Snapshot, int]:
             handle = self.registry.require(stream_id)
-            pool, slot = await self.recovery.require(handle, self.groups.pools)
+            pool, slot = await self.recovery.require(handle)
             (snapshot,) = await pool.call(
                 partial(PoolProxy.export, slots=np.array([slot], np.int32))
             )
@@ -186,7 +186,7 @@ class Streams:
 
         async def work(_: Handles) -> Forecast:
             handle = self.registry.require(stream_id)
-            pool, slot = await self.recovery.require(handle, self.groups.pools)
+            pool, slot = await self.recovery.require(handle)
             return await pool.call(lambda own: own.forecast(slot, seconds, most_points, field))
 
         return await self.loop.run(Ids.of([stream_id]), work)
@@ -230,7 +230,7 @@ class Streams:
         async def teach(spare: Handles) -> None:
             registry.begin(spare, [settings])
             registry.progress["position"][spare] = 1  # It has its stream's claim to a slot.
-            place = await self.recovery.require(int(spare[0]), self.groups.pools)
+            place = await self.recovery.require(int(spare[0]))
             successor = Successor(self.placement, self.pauses, *place, handle, key)
             for _ in range(_CATCHING_UP_ROUNDS):
                 await catch_up(successor)
@@ -281,7 +281,7 @@ class Streams:
 
     async def _change(self, changes: dict[int, Change], receipt: Receipt | None) -> None:
         """Log them, and then tell the models that are loaded."""
-        registry, placement, pools = self.registry, self.placement, self.groups.pools
+        registry, placement = self.registry, self.placement
         by_key = {registry.key(handle): change for handle, change in changes.items()}
         await self.follower.catch_up()  # Earlier points are judged by the earlier settings.
         await self._commit(partial(catalog.log_changes, changes=by_key), receipt)
@@ -289,10 +289,10 @@ class Streams:
         registry.configure(np.array(list(new), np.int64), list(new.values()))
         handles = np.array(list(changes), np.int64)
         registry.state["changes"][handles] += 1
-        handles = handles[placement.loaded(handles, pools)]
+        handles = handles[placement.loaded(handles)]
         slots, calls = registry.state["slot"], []
         try:
-            for pool, members in placement.split(handles, pools):
+            for pool, members in placement.split(handles):
                 by_slot = {int(slots[h]): changes[h] for h in handles[members].tolist()}
                 calls.append(pool.call(partial(apply_changes, by_slot)))
             await finish_all(calls)

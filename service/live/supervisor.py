@@ -26,7 +26,6 @@ log = logging.getLogger("colonnade")
 # For so long, streams that have no room elsewhere wait for a lost group to return.
 AWAITED_SECONDS = 300.0
 _LONGEST_PAUSE = 30.0  # Seconds between attempts to restart.
-_NOT_SERVING = -1
 
 
 @dataclass(eq=False)
@@ -54,8 +53,7 @@ class Supervisor:
         self.members: list[Member] = []
         self.pools: list[Runner] = []
         self.serving: list[Runner] = []  # Those whose group is running.
-        # By pool, with a last entry for NO_POOL. A stream is loaded if it has its pool's.
-        self.generations = np.array([_NOT_SERVING])
+        self.is_serving = np.array([False])  # By pool, with a last entry for NO_POOL.
         self.changed = asyncio.Event()  # Set when a group comes or goes.
         self._launched = launched
         self._listener: Listener | None = None
@@ -221,10 +219,7 @@ class Supervisor:
 
     def _note_change(self) -> None:
         self.serving = [pool for pool in self.pools if not pool.launcher.refusal]
-        generations = np.full(len(self.pools) + 1, _NOT_SERVING)
-        for pool in self.serving:
-            generations[pool.index] = pool.generation
-        self.generations = generations
+        self.is_serving = np.array([*(not pool.launcher.refusal for pool in self.pools), False])
         self.changed.set()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:

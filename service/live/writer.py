@@ -13,6 +13,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colonnade.service.detect.model_slots import NoRoom
 from colonnade.service.live import late_points, replies
@@ -112,7 +113,7 @@ class Writer:
         return Lane(tuple(pools[index] for index in used), write.convert)
 
     def _pools_of(self, write: Write) -> list[int]:
-        return _pools_used(self.registry.state, write.handles, self.groups.generations)
+        return _pools_used(self.registry.state, write.handles, self.groups.is_serving)
 
     async def alone(self, write: Write) -> Outcome:
         if write.key is None or (stored := self.store.receipt(write.key)) is None:
@@ -128,7 +129,7 @@ class Writer:
         return Outcome(await asyncio.to_thread(replies.repeat, *earlier), {})
 
     async def run(self, writes: Sequence[Write]) -> Scored:
-        stages, pools, first = self.metrics.stages, self.groups.pools, writes[0]
+        stages, first = self.metrics.stages, writes[0]
         since, arrived = stages.passed("wait", first.queued), max(w.arrived for w in writes)
         self.store.check_space()
         joined, refused = cache(partial(Batch.of, writes)), dict[int, Problem]()
@@ -144,7 +145,7 @@ class Writer:
         demand = Demand(len(batch.handles), may_surge=bool(first.convert))
         left = Unplaced()
         if not all(map(self._pools_of, writes)):
-            left = await self.recovery.load(admitted.admission.handles, pools, demand)
+            left = await self.recovery.load(admitted.admission.handles, demand)
         if left.refused:
             places = np.flatnonzero(np.isin(batch.handles, list(left.refused)))
             unloaded = {place: left.refused[batch.handles[place]] for place in places.tolist()}
@@ -158,7 +159,7 @@ class Writer:
             hashing = asyncio.get_running_loop().run_in_executor(None, _receipts, writes)
         _, admission, late, rows = admitted
         try:
-            await self._score(admission, late, rows, left.deferred, pools, demand)
+            await self._score(admission, late, rows, left.deferred, demand)
         except BaseException as error:
             self.placement.invalidate(admission.handles)
             if isinstance(error, NoRoom):
@@ -248,7 +249,6 @@ class Writer:
         late: LatePoints | None,
         rows: Rows,
         deferred: Handles,
-        pools: Sequence[Runner],
         demand: Demand,
     ) -> None:
         """Streams that outnumber the slots take turns. The commit is all that they need to keep."""
@@ -257,7 +257,7 @@ class Writer:
         behind = late.counts if late else np.zeros_like(counts)
         starts, counts = starts + behind, counts - behind
         while True:
-            parts = list(placement.split(handles, pools))
+            parts = list(placement.split(handles))
             for pool, _ in parts:
                 pool.launcher.check()
             slots = self.registry.state["slot"][handles]
@@ -286,7 +286,7 @@ class Writer:
             placement.release(handles[~is_next])
             handles, starts, counts = handles[is_next], starts[is_next], counts[is_next]
             behind = behind[is_next]
-            left = await self.recovery.load(handles, pools, demand)
+            left = await self.recovery.load(handles, demand)
             for problem in left.refused.values():
                 raise all_held() if demand.may_surge else problem.again()
             deferred = left.deferred
@@ -345,12 +345,12 @@ class Writer:
 
 
 @jit_on_loop
-def _pools_used(state: Table, handles: Handles, generations: Index) -> list[int]:
+def _pools_used(state: Table, handles: Handles, is_serving: NDArray[np.bool_]) -> list[int]:
     """Empty unless all these streams are stored and loaded."""
-    is_used = np.zeros(len(generations), np.bool_)
+    is_used = np.zeros(len(is_serving), np.bool_)
     for handle in handles:
         pool = state[handle]["pool"]
-        if not state[handle]["stored"] or state[handle]["generation"] != generations[pool]:
+        if not (state[handle]["stored"] and state[handle]["loaded"] and is_serving[pool]):
             is_used[:] = False
             break
         is_used[pool] = True

@@ -73,9 +73,6 @@ class Area:
         kind, fields, layout = json.loads(self._memory[start : start + length])
         return Message(kind, fields, self._arrays(layout))
 
-    def as_array(self) -> NDArray[np.uint8]:
-        return np.frombuffer(self._memory, np.uint8)
-
     def _arrays(self, layout: list[Any]) -> dict[str, NDArray[Any]]:
         arrays, start = {}, 0
         for name, dtype, shape in layout:

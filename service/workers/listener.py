@@ -123,7 +123,8 @@ def find_group(waiting: Iterable[Worker], shards: int) -> list[Worker]:
     A team, which is the processes of one `colonnade worker`, makes groups of its own if it is
     large enough. Smaller teams that joined at the same port combine, each as a whole.
     """
-    blocks, small_teams = defaultdict(list), defaultdict(list)
+    blocks: dict[tuple[str, int], list[Worker]] = defaultdict(list)
+    small_teams: dict[str, list[Worker]] = defaultdict(list)  # By port.
     for worker in waiting:
         facts = worker.facts
         needed = -(-shards // facts["most_ranks"])

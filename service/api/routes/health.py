@@ -64,7 +64,7 @@ async def read_status(core: CoreDep) -> Response:
 
 def _groups(core: Core) -> list[dict[str, Any]]:
     stored, pools = core.registry.stored(), core.groups.pools
-    homes = core.registry.state["pool"][stored[core.placement.loaded(stored, pools)]]
+    homes = core.registry.state["pool"][stored[core.placement.loaded(stored)]]
     loaded = dict(zip(pools, np.bincount(homes, minlength=len(pools)).tolist(), strict=True))
     return [
         {
