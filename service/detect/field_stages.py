@@ -7,14 +7,12 @@ from colonnade.kernels.jit import inline
 from colonnade.service.detect import signals, stages
 from colonnade.service.detect.decide import episode, joint
 from colonnade.service.detect.decide.surprise import weigh
-from colonnade.service.detect.expect.noise import BAND_ERRORS
 from colonnade.service.detect.intake.sample import Sample
 from colonnade.service.detect.measure import excursion, relations, together
 from colonnade.service.detect.options import Options, is_warm
 from colonnade.service.detect.reading import Reading, Verdict
 from colonnade.service.detect.records import Record, assign, clear
 from colonnade.service.detect.stream import Stream
-from colonnade.service.types.points import RELATION, SEQUENCE, SPIKE
 
 # A pool's NamedFields; which are the stream's, by place; and which are in the point, with their
 # samples and readings.
@@ -34,8 +32,7 @@ def judge_point(
     for index in range(len(present)):
         named, shares[index] = fields[present[index]], readings[index].verdict.surprise
         if is_joint and (signal != joint.LONE or surprise < 1.0):
-            part = together.part_of(named.unrest, own.evidence, named.relation.swing)
-            shares[index] = part * (1.0 + shares[index])
+            shares[index] = joint.part_of(own, named.unrest) * (1.0 + shares[index])
         top = max(top, shares[index])
 
     is_accepted, lasting, rank = False, 0.0, 0.0
@@ -66,7 +63,7 @@ def judge_point(
     joined.lasting = max(lasting, max(shared, 1.0) if is_joint else 0.0)
     joined.rank, joined.is_accepted = rank, is_accepted
     if by_parts and (is_joint or signal != joint.LONE) and not readings[lead].is_trouble:
-        joined.reason = _joint_reason(own.evidence, readings[lead])
+        joined.reason = joint.reason_for(own, readings[lead])
     for reading in readings:
         joined.side |= reading.verdict.side if reading.is_trouble else 0
     return lead
@@ -85,12 +82,12 @@ def _weigh(
         named, reading = fields[present[index]], readings[index]
         weigh(named.field, options, samples[index], reading, joint.patience(discount))
         together.measure(named.unrest, reading, named.field.model_rest > 0.0)
-        lone = max(lone, reading.verdict.surprise)
+        lone = max(lone, joint.lone_surprise(reading, discount))
         certain = max(certain, joint.certain_surprise(reading))
     if len(members) == 1:
         return lone, joint.LONE, 0.0
-    together.gather(stream.joint.evidence, fields.unrest, present)
-    surprise, signal, shared = joint.weigh(stream.joint, samples[0].now, lone / discount)
+    misses, models = together.gather(fields.unrest, present)
+    surprise, signal, shared = joint.weigh(stream.joint, samples[0].now, lone, misses, models)
     if not is_warm(options, stream.learned, stream.seconds):
         surprise = shared = 0.0
     return max(surprise, certain), joint.LONE if certain > surprise else signal, shared
@@ -113,7 +110,7 @@ def _relate(point: Point) -> None:
         partner = fields[members[relations.partner_of(own, len(members))]]
         is_apart = reading.is_excused or (own.partner and partner.field.episode.points)
         if reading.is_number and not is_apart:
-            reading.distance, parted = relations.parting(own, partner.relation)
+            parted = relations.parting(own, partner.relation)
             is_steady = own.is_steady and partner.relation.is_steady
             reading.sizes[signals.PARTNER] = parted if is_steady else 0.0
 
@@ -136,17 +133,7 @@ def _learn(own: joint.Joint, point: Point) -> None:
     for index in range(len(present)):
         named, reading = fields[present[index]], readings[index]
         if not reading.is_forgotten:
-            together.learn_field(named.unrest, reading)
+            together.learn(named.unrest, reading)
         if reading.is_number and not reading.is_forgotten:
             error = named.field.numbers.normal.noise.error
             relations.learn(fields.relation, members, int(named.place), error)
-
-
-@inline
-def _joint_reason(evidence: together.Evidence, lead: Reading) -> int:
-    """For trouble that the leading field does not have by itself."""
-    moves = together.excess(evidence, together.MISSES) + together.excess(evidence, together.RARE)
-    if together.excess(evidence, together.PARTINGS) > moves:
-        return RELATION
-    is_mild = together.excess(evidence, together.MODELS) > 2.0 * moves
-    return SEQUENCE if is_mild else SPIKE if abs(lead.miss) > BAND_ERRORS else RELATION

@@ -22,6 +22,7 @@ class Expectation(State):
     predicted: float  # The next value, given the last ones.
     gain: float  # Of the noise at that level and hour.
     error: float  # The usual miss there.
+    is_smooth: bool  # It has next to no noise, so any odd shape would be a miss too.
 
 
 class Verdict(State):
@@ -45,13 +46,15 @@ class Verdict(State):
 class Reading(State):
     ahead: Expectation
     miss: float  # The value less `ahead.predicted`, in usual errors.
+    reach: float  # Its distance from the course, in widths of the field's range.
+    points_away: float  # Since it jumped off that course.
     job: float  # The size of the job that this value is a run of, or 0.
     missed_job: float  # The size of one that did not run, or 0.
     raw: float  # The model's raw score,
     novelty: float  # its own score,
     shape: float  # and recall's.
-    distance: float  # From what the field's partner implies, in deviations.
     is_number: bool
+    is_seen: bool  # It is within the range of healthy values.
     is_excused: bool  # It is neither judged nor learned.
     is_wild: bool  # It is a glitch in the warm-up.
     is_back: bool  # It ends an excursion.

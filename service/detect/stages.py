@@ -78,7 +78,7 @@ def appraise_order(
     )
     if not field.model_rest:
         reading.sizes[signals.ORDER] = broken
-    if reading.is_number and not field.recall_rest:
+    if reading.is_number and not field.recall_rest and not reading.ahead.is_smooth:
         odd = field.shape.lasting_surprise if field.episode.points else field.shape.surprise
         reading.sizes[signals.RECALL] = odd
 

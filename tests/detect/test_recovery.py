@@ -195,3 +195,40 @@ def test_a_disk_that_fills_at_a_new_pace_gets_its_date(cadence, before, days, no
     full = detector.forecast(15 * DAY // cadence).reaches(100)
     left = (full - np.datetime64(MONDAY + int(at[-1]), "s")) / np.timedelta64(1, "D")
     assert left == pytest.approx((100 - used[-1]) / 8, rel=0.25)
+
+
+def test_a_spike_on_a_first_days_slope_is_over_at_once():
+    values = 1000 + 0.05 * np.arange(7000) + np.random.default_rng(0).normal(0, 1, 7000)
+    values[6000] += 24
+    result = Detector(device="cpu").score(values, MONDAY + 10 * np.arange(7000))
+    assert np.flatnonzero(result.ongoing).tolist() == [6000]
+    assert result.expected[6000] == pytest.approx(1300, abs=2)
+
+
+def test_an_odd_shape_ends_once_the_shortest_stretch_has_passed_it():
+    values = np.tile([10.0, 50, 20, 70, 40, 90, 30, 60], 500)
+    values[3500] += 150
+    trouble = np.flatnonzero(Detector(device="cpu").score(values).ongoing)
+    assert trouble[0] == 3500 and trouble[-1] < 3540
+
+
+def test_a_drift_in_a_short_cycle_leaves_no_trouble_behind():
+    values = 50 + 5 * np.sin(np.arange(6000) / 4) + np.random.default_rng(1).normal(0, 0.3, 6000)
+    values[5000:5120] += np.linspace(0, 14, 120)
+    result = Detector(device="cpu").score(values, MONDAY + 10 * np.arange(6000))
+    assert result.is_anomaly[5000:5120].any() and not result.ongoing[5200:].any()
+
+
+@pytest.mark.parametrize("hour", [1, 13])
+def test_a_halving_that_holds_pages_though_its_edge_is_blurred_and_the_level_wanders(hour):
+    at = clock(10.6, 60)
+    fault = during(at, 10 + hour / 24, 0.5)
+    level = daily(at) * (1 + 0.05 * np.sin(at / 11_000)) * np.where(fault, 0.5, 1)
+    level[first(fault)] *= 1.5
+    assert np.median(score(at, level).anomaly_score[fault]) >= 0.8
+
+
+@pytest.mark.parametrize(("days", "cadence"), [(4, 15), (9, 60)])
+def test_a_cycle_with_no_noise_at_all_is_healthy(days, cadence):
+    at = clock(days, cadence)
+    assert alerts(score(at, daily(at), noise=0)) == []

@@ -196,6 +196,13 @@ def parted_fields(rng: Generator) -> Series:
     return _series(at, values, 2, gain < 1)
 
 
+def noise_dies(rng: Generator) -> Series:
+    """A sensor sticks at its usual value, and only its last digits move."""
+    at = _times(2, 60)
+    stuck = _during(at, 1.75, 6)
+    return _series(at, rng.normal(50, np.where(stuck, 0.02, 2)), 1, stuck)
+
+
 CASES = {
     "a job every five hours": Case(
         partial(job, period=5 * HOUR, minutes=5, runs_learned=30, cadence=60)
@@ -225,6 +232,7 @@ CASES = {
     "a few logins a minute end for an hour": Case(logins_end, 2),
     "harmless blips, then a real one": Case(blips, 2),
     "one error, and hours later 500": Case(one_error_then_many, 0),
+    "a sensor's noise dies away": Case(noise_dies),
     "four weeks of noise": Case(nothing),
     "two of twelve fields part": Case(parted_fields),
 }

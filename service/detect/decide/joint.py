@@ -11,24 +11,31 @@ from colonnade.service.detect import signals
 from colonnade.service.detect.arithmetic import ewma, square
 from colonnade.service.detect.decide import bars, episode
 from colonnade.service.detect.decide.score import short_of_paging
+from colonnade.service.detect.expect.noise import BAND_ERRORS
 from colonnade.service.detect.intake.clock import Moment, watched
-from colonnade.service.detect.measure import together
 from colonnade.service.detect.measure.number import maturity
+from colonnade.service.detect.measure.together import Unrest
 from colonnade.service.detect.options import Options
 from colonnade.service.detect.reading import Reading
 from colonnade.service.detect.records import State, Vector
+from colonnade.service.types.points import RELATION, SEQUENCE, SPIKE
 
-# The most surprised field, discounted by their number; all the fields' evidence together; and
-# their models' alone.
-LONE, TOGETHER, MODELS = range(3)
+# The most surprised field, discounted by their number; all the fields' misses; and their models'
+# surprise.
+LONE, MISSES, MODELS = range(3)
 JOINT_BARS = np.array(
     [
-        (1.2, 0.1, 1.3, 0.0, 1.0, 0.05, 3.0),
-        (0.37, 0.02, 0.35, 0.0, 130.0, 0.05, 3.0),
-        (0.052, 0.05, 1.9, 0.0, 130.0, 0.05, 3.0),
+        (1.1, 0.1, 1.0, 0.0, 1.0, 0.05, 3.0),
+        (1.4, 0.0, 0.0, 0.6, 130.0, 0.05, 3.0),
+        (0.055, 0.05, 5.0, 0.0, 130.0, 0.05, 3.0),
     ],
     signals.STRICTNESS,
 )
+NEAR_DISCOUNT = 3.5  # The discount counts this many times for a field that is near its course,
+FAR_REACH = 1.5  # and not at all for one that is this many of its ranges away.
+STAY = 0.4  # Each point that it has stayed away adds this share to that distance,
+MOST_STAY = 4.0  # for this many points.
+USUAL_MEMORY = 3000.0  # In points.
 MODELS_SPAN = 6.0  # In points.
 STRONG = 0.5  # A field with this share of the top one's part is in the trouble too.
 HOLD = 0.66  # Joint trouble lasts while its surprise is over this.
@@ -39,7 +46,8 @@ class Joint(State):
     age: float
     seconds: float
     episode: episode.Episode  # Of trouble that no one field shows.
-    evidence: together.Evidence
+    misses: float  # The fields', at the latest point,
+    usual_misses: float  # and at healthy ones.
     sizes: Annotated[Vector, len(JOINT_BARS)]  # At the latest point.
     levels: Annotated[Vector, len(JOINT_BARS)]  # Their surprises through the episode; else 0.
     bars: Annotated[list[bars.Bar], len(JOINT_BARS)]
@@ -49,6 +57,16 @@ class Joint(State):
 def discount_for(fields: int) -> float:
     """Among more fields, one is likelier to be surprising by chance."""
     return math.sqrt(math.sqrt(max(fields, 1)))
+
+
+@inline
+def lone_surprise(reading: Reading, discount: float) -> float:
+    """Chance seldom takes a field across its range and keeps it there, so that is believed."""
+    verdict, times = reading.verdict, 1.0
+    if signals.OF_LEVEL >> verdict.signal & 1:
+        reach = reading.reach * (1.0 + STAY * min(reading.points_away, MOST_STAY))
+        times = NEAR_DISCOUNT * max(1.0 - reach / FAR_REACH, 0.0)
+    return verdict.surprise / (1.0 + times * (discount - 1.0))
 
 
 @inline
@@ -63,7 +81,13 @@ def certain_surprise(reading: Reading) -> float:
     verdict = reading.verdict
     if verdict.signal in (signals.KNOWN_RANGE, signals.ORDER):
         return verdict.surprise
-    return 0.0 if verdict.lasting else verdict.outage
+    return 0.0 if verdict.lasting else _new_outage(reading)
+
+
+@inline
+def _new_outage(reading: Reading) -> float:
+    """Among many fields, some always idle at a level that they have had before."""
+    return 0.0 if reading.is_seen else reading.verdict.outage
 
 
 @inline
@@ -71,14 +95,16 @@ def lasting_surprise(reading: Reading, discount: float) -> float:
     verdict = reading.verdict
     if not verdict.lasting or verdict.signal == signals.KNOWN_RANGE:
         return verdict.lasting
-    return max(max(verdict.lasting / discount, verdict.outage), 1.0)
+    return max(max(verdict.lasting / discount, _new_outage(reading)), 1.0)
 
 
 @inline
-def weigh(joint: Joint, now: Moment, lone: float) -> tuple[float, int, float]:
+def weigh(
+    joint: Joint, now: Moment, lone: float, misses: float, models: float
+) -> tuple[float, int, float]:
     """The stream's new surprise and its signal; and that of the fields together, new or not."""
-    joint.sizes[LONE], joint.sizes[TOGETHER] = lone, together.total(joint.evidence)
-    models = joint.evidence.latest[together.MODELS]
+    joint.misses = misses
+    joint.sizes[LONE], joint.sizes[MISSES] = lone, max(misses - joint.usual_misses, 0.0)
     joint.sizes[MODELS] = ewma(joint.sizes[MODELS], models, MODELS_SPAN)
     young, most, lead, shared = bars.youth(joint.age, maturity(joint.age, now)), 0.0, LONE, 0.0
     for signal in range(len(JOINT_BARS)):
@@ -111,7 +137,7 @@ def move(joint: Joint, options: Options, now: Moment, is_trouble: bool) -> bool:
 @inline
 def learn(joint: Joint, now: Moment) -> None:
     joint.age += 1.0
-    together.learn(joint.evidence, joint.age)
+    joint.usual_misses = ewma(joint.usual_misses, joint.misses, min(joint.age, USUAL_MEMORY))
     for signal in range(len(JOINT_BARS)):
         size = joint.sizes[signal]
         bars.learn(
@@ -120,10 +146,25 @@ def learn(joint: Joint, now: Moment) -> None:
 
 
 @inline
+def part_of(joint: Joint, unrest: Unrest) -> float:
+    """A field's part in the joint trouble."""
+    is_mild = joint.levels[MODELS] > joint.levels[MISSES]
+    return unrest.model if is_mild else unrest.misses
+
+
+@inline
+def reason_for(joint: Joint, lead: Reading) -> int:
+    """For trouble that the leading field does not have by itself."""
+    if joint.levels[MODELS] > joint.levels[MISSES]:
+        return SEQUENCE
+    return SPIKE if abs(lead.miss) > BAND_ERRORS else RELATION
+
+
+@inline
 def is_involved(reading: Reading, part: float, top: float, discount: float) -> bool:
     """In trouble that the stream has. A field's own signals say how long it lasts."""
     surprise = reading.verdict.surprise
-    return surprise >= discount or (part >= STRONG * top and surprise >= 1.0)
+    return lone_surprise(reading, discount) >= 1.0 or (part >= STRONG * top and surprise >= 1.0)
 
 
 @inline

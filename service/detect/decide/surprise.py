@@ -44,6 +44,9 @@ LOW_COUNT = 10.0  # A rise from a count under this is also judged by Poisson's l
 COUNT_BAR = 4.0  # by which this many deviations alert.
 FIRST_COUNT = 1.2  # The surprise of a count's first rise, however small.
 SUDDEN = 0.5  # Trouble is sudden if one miss is this share of its distance from the course.
+GROSS = 1.7  # A jump by this ratio cannot be the level's own wandering,
+HELD = 1.5  # and counts this many times once it has held
+HELD_POINTS = 3.0  # for so many points.
 
 
 @inline
@@ -160,6 +163,9 @@ def _of_depth(
     trip, normal = numbers.excursion, numbers.normal
     gain, error = error_at(normal.noise, now, trip.baseline)
     spread = error + gain * normal.levels.wander
+    low, high = min(value, trip.baseline), max(value, trip.baseline)
+    if trip.is_sudden and trip.points >= HELD_POINTS and 0.0 <= GROSS * low < high:
+        spread = error / HELD
     size = abs(excursion.distance(trip, ahead, value)) / spread
     size = bars.over(normal.bars[signals.MISS], signals.BARS[signals.MISS], size, young)
     return min(size, MOST_SURPRISE)
@@ -170,4 +176,6 @@ def is_sudden(value: float, reading: Reading) -> bool:
     ahead = reading.ahead
     miss, away = value - ahead.predicted, value - ahead.course
     is_out = abs(reading.miss) > noise.BAND_ERRORS
-    return is_out and (abs(miss) > SUDDEN * abs(away) or miss * away < 0.0)
+    # Without a rhythm the course is only a mean, which any slope leaves behind.
+    is_clear = math.isnan(ahead.usual) and abs(reading.miss) > excursion.JUMP
+    return is_out and (is_clear or abs(miss) > SUDDEN * abs(away) or miss * away < 0.0)

@@ -11,6 +11,7 @@ from colonnade.service.detect.measure.levels import width
 from colonnade.service.detect.measure.outage import is_outage
 from colonnade.service.detect.reading import Expectation
 
+SMOOTH = 0.0005  # No usual error is under this share of the range.
 SHARP_STEP = 14.0  # A sharp step is this many usual errors,
 SHARP_SHARE = 0.3  # and this share of the range.
 
@@ -34,6 +35,9 @@ def expect(numbers: Numbers, now: Moment, ahead: Expectation) -> None:
     is_same = ahead.source == own.source  # The predictor's offset is from the last rhythm.
     ahead.predicted = predictor.predict(numbers.predictor, usual if is_same else math.nan)
     ahead.gain, ahead.error = error_at(normal.noise, now, ahead.predicted)
+    ahead.is_smooth = ahead.error < SMOOTH * width(normal.levels.quicks)
+    if ahead.is_smooth:
+        ahead.error = SMOOTH * width(normal.levels.quicks)
     low, high = calendar.steps_around(days) if ahead.source == rhythm.CALENDAR else (0.0, 0.0)
     if high - low > max(SHARP_STEP * ahead.error, SHARP_SHARE * width(normal.levels.quicks)):
         # The calendar blurs a step over an hour. A value that has taken it has no further to go.

@@ -26,6 +26,7 @@ from colonnade.service.detect.measure import (
 )
 from colonnade.service.detect.reading import Reading
 
+SEEN = 0.02  # A value is as good as in the range within this share of its width.
 MOST_MISS = 1e9  # In usual errors.
 CONSTANT_POINTS = 300.0  # A field has to hold still for this long before its first move is news.
 UNDER_RANGE = 0.5  # A slow collapse must also be under this share of the bottom of the range.
@@ -56,6 +57,10 @@ def measure_number(numbers: Numbers, now: Moment, value: float, reading: Reading
     is_free = is_edge or jumps.is_drift_in_gap(numbers, now, ahead, value)
     jumps.explain_jump(numbers, value, reading, is_free)
     reading.miss = clamp((value - ahead.predicted) / ahead.error, -MOST_MISS, MOST_MISS)
+    seen = numbers.normal.levels.values
+    reading.reach = abs(value - ahead.course) / (levels.width(seen) + ahead.error)
+    reading.points_away = 0.0 if reading.is_back else trip.points
+    reading.is_seen = abs(outside(value, seen.low, seen.high)) < SEEN * levels.width(seen)
     reading.sizes[signals.MISS] = jumps.unexplained_miss(numbers, now, value, reading)
     clipped = levels.winsorise(numbers.normal.levels, value)
     _measure_levels(numbers, now, value, clipped, reading)

@@ -40,7 +40,7 @@ def follow(
     """
     low, high = min(outage.level, usual[0]), max(outage.level, usual[1])
     points = min(max(now.cadence / (POINT_HOURS * HOUR), 1.0), MOST_POINTS)
-    if value < COLLAPSED * low and (outage.run < 0.0 or low > least):
+    if 0.0 <= value < COLLAPSED * low and (outage.run < 0.0 or low > least):
         outage.run = min(outage.run, 0.0) - points
     elif value > max(MULTIPLIED * high, OVER_RANGE * top) and top > 0.0:
         outage.run = max(outage.run, 0.0) + points

@@ -19,9 +19,8 @@ TRIAL_WEIGHT = 0.25  # Of each trial, in the partner's r_squared.
 CANDIDATE_LEAD = 0.1  # A candidate needs this much more of the variance explained.
 MOST_LEARNED = 10.0  # In deviations. A value further out teaches as this.
 MOST_DEVIATIONS = 1000.0
-JOINT_RIDGE = 0.05  # Added to the unexplained share of the variance, for the joint distance,
-PAIR_RIDGE = 0.002  # and for the pair's own signal,
-CLOSE = 0.8  # which needs this share explained.
+RIDGE = 0.002  # Added to the unexplained share of the variance.
+CLOSE = 0.8  # A partner is close if it explains this share.
 PAIRED_POINTS = 400.0  # The pair's signal is halved after so few points together.
 
 
@@ -67,19 +66,18 @@ def partner_of(own: Relation, count: int) -> int:
 
 
 @inline
-def parting(own: Relation, other: Relation) -> tuple[float, float]:
-    """In signed deviations: what the partner does not explain, and that again if they are close."""
-    if not own.partner or own.paired <= TRIAL_POINTS:
-        return own.deviations if own.age > TRIAL_POINTS else 0.0, 0.0
+def parting(own: Relation, other: Relation) -> float:
+    """What a close partner does not explain, in signed deviations."""
+    if own.r_squared <= CLOSE or min(own.paired, other.age) <= TRIAL_POINTS:
+        return 0.0
     left = own.deviations - _slope(own) * other.deviations
-    size = left / math.sqrt(abs(own.unexplained) + PAIR_RIDGE)
-    size /= 1.0 + square(PAIRED_POINTS / own.paired)
-    return left / math.sqrt(abs(own.unexplained) + JOINT_RIDGE), size * (own.r_squared > CLOSE)
+    size = left / math.sqrt(abs(own.unexplained) + RIDGE)
+    return size / (1.0 + square(PAIRED_POINTS / own.paired))
 
 
 @inline
 def _slope(own: Relation) -> float:
-    return own.product / (own.partner_square + PAIR_RIDGE)
+    return own.product / (own.partner_square + RIDGE)
 
 
 @inline

@@ -15,6 +15,7 @@ SHAPE_SCORE = record(
     "ago",  # Points back to the nearest stretch, at the level that stands out most.
     "surprise",  # From 1, an odd shape. Stretches that hold earlier trouble are left out.
     "lasting_surprise",  # They are not, so this one says when an odd shape has passed.
+    "odd_level",  # The finest level that has found the present trouble odd.
     "echo",  # Points until the longest stretch holds no trouble.
     "outlier_echo",  # The same for an outlier of the stream's noise.
     # The rest is by level. What `measure` last saw, for `learn`:
@@ -53,6 +54,8 @@ _OUTLIER_DISCOUNT = 2 / 3
 def measure(state: Record, found: Record) -> float:
     """In deviations, halfway between the levels' mean and their largest. 0 without a past."""
     total = largest = state.ago = state.surprise = state.lasting_surprise = 0.0
+    if state.echo < _ECHO:
+        state.odd_level = LEVELS
     state.echo, state.outlier_echo = max(state.echo - 1, 0.0), max(state.outlier_echo - 1, 0.0)
     for level in range(LEVELS):
         distance, unit = float(found.distance[level]), float(found.unit[level])
@@ -68,7 +71,9 @@ def measure(state: Record, found: Record) -> float:
             if _sees_waveform(state, level):
                 bar = _TIMES_HIGHEST * ratio * (state.highest[level] - state.mean[level])
                 surprise = excess / max(bar, _DEVIATIONS * deviation, _LEAST_EXCESS)
-                state.lasting_surprise = max(state.lasting_surprise, surprise)
+                if level <= state.odd_level:  # A coarser one holds the trouble long after it.
+                    state.odd_level = level if surprise >= 1.0 else state.odd_level
+                    state.lasting_surprise = max(state.lasting_surprise, surprise)
                 if _reaches(state.outlier_echo, level):
                     surprise *= _OUTLIER_DISCOUNT
                 if not _reaches(state.echo, level):
