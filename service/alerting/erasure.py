@@ -39,9 +39,9 @@ def erase(db: sqlite3.Connection, streams: list[str]) -> list[Incident]:
                 db.execute("UPDATE fleet_groups SET record = ? WHERE id = ?", (record, number))
     if named := {(one.group, *alert_labels_of(one).items()) for one in erased}:
         for row, news in outbox.select(db, "json_type(incident, '$.suspects') NOT NULL"):
-            group = news.group if isinstance(news, Report) else None
-            if group and (group.id, *(group.alert_labels or {}).items()) in named:
-                group.names_deleted = True
+            told = news.group if isinstance(news, Report) else None
+            if told and (told.id, *(told.alert_labels or {}).items()) in named:
+                told.names_deleted = True
                 outbox.rewrite(db, row, news)
     return erased
 

@@ -21,7 +21,7 @@ from colonnade.service.types.points import Status
 from colonnade.service.workers.proxy import PoolProxy
 
 LEAD_IN = 512  # The stored points by which a new shadow finds its place: two of a long period.
-_MODELS_AT_ONCE = 512
+_MODELS_AT_ONCE, _POINTS_AT_ONCE = 512, 8192  # Each late point may need a lead-in of its own.
 _SAME_TROUBLE = 3  # Steps. Trouble that was told so near needs no other alert.
 _CARRIED = 32  # Points. A late point tells of trouble so far back, if no other point has.
 _SCORES = [*range(SCORE, UPPER + 1), CODES]
@@ -90,7 +90,8 @@ class LateJudge:
         while len(order):
             async with self._lock:
                 shadows = self._awake()
-                size = max(min(shadows.room(pool.model), _MODELS_AT_ONCE) // width, 1)
+                size = min(shadows.room(pool.model), _MODELS_AT_ONCE) // width
+                size = max(int((np.cumsum(counts[order[:size]]) <= _POINTS_AT_ONCE).sum()), 1)
                 some, order = order[:size], order[size:]
                 index, originals = spans(starts[some], counts[some]), self._originals(handles[some])
                 turn = await asyncio.to_thread(_Turn, shadows, originals, rows, index, late)

@@ -69,10 +69,11 @@ class Shadows:
             self._release(shadow)
         self._working, heads = {}, []
         for original in originals:
-            if shadow := self._resting.pop(original.key, None):
-                self._working[original.key] = shadow
-            is_current = shadow is not None and shadow.original.version == original.version
-            heads.append(shadow.head if shadow and is_current else NO_TIME)
+            if original.key not in self._resting:
+                heads.append(NO_TIME)
+                continue
+            own = self._working[original.key] = self._resting.pop(original.key)
+            heads.append(own.head if own.original.version == original.version else NO_TIME)
         return np.array(heads, np.int64)
 
     def start(self, original: Original, copy: Snapshot | None, timestamp: int) -> None:

@@ -109,7 +109,7 @@ def _shuffled(random: np.random.Generator, rows: Index) -> list[Index]:
 DISORDERS: dict[str, Callable[[np.random.Generator, Index], list[Index]]] = {
     IN_ORDER: lambda _, rows: [rows],
     "jitter": lambda random, rows: _by_arrival(rows, random.uniform(0, 3, len(rows))),
-    "lagging sender": lambda _, rows: _by_arrival(rows, 6.5 * (rows % 2)),
+    "lagging sender": lambda _, rows: _by_arrival(rows, np.where(rows % 2, 6.5, 0.0)),
     "shuffled request": lambda random, rows: [random.permutation(rows)],
     "backlog": lambda _, rows: [rows[-BLOCK:], *_blocks(rows[:-BLOCK])],
     "shuffled backlog": _shuffled,
