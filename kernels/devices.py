@@ -77,9 +77,9 @@ def model_bytes(shape: ModelShape, device: str, shard: Shard = _WHOLE) -> int:
     return cpu_bytes(shape, len(shard.columns(shape)))
 
 
-def check_room(shape: ModelShape, device: str, models: int) -> None:
-    """On a CPU they would otherwise run out of memory only later, as they grow."""
-    if (needed := models * model_bytes(shape, device)) > (free := free_bytes(device)):
+def check_room(shape: ModelShape, device: str, models: int, beside: int = 0) -> None:
+    """With so many bytes `beside` each. A CPU would otherwise run out only later, as they grow."""
+    if (needed := models * (model_bytes(shape, device) + beside)) > (free := free_bytes(device)):
         raise MemoryError(
             f"{models:,} more models can grow to {needed / 1e9:,.1f} GB, and the {device} device "
             f"has {free / 1e9:,.1f} GB free: use fewer streams, or a smaller model"

@@ -1,12 +1,13 @@
 """What every engine offers: a pool of models in numbered slots, stepped in batches."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.kernels.shape import ModelShape
+from colonnade.kernels.shape import ModelShape, Shard
 from colonnade.kernels.state import ModelState
 
 
@@ -72,6 +73,13 @@ class Engine(Protocol):
     def capacity(self) -> int:
         """Address space only: memory is taken up to the highest slot that has been used."""
 
+    @property
+    def shard(self) -> Shard: ...
+
+    @property
+    def device_id(self) -> int | None:
+        """The GPU on which it also has `run_on_device`, if any."""
+
     def clear(self, slot: int, seed: int) -> None:
         """Put an untrained model in a slot. `seed` is an unsigned 32-bit number."""
 
@@ -85,10 +93,18 @@ class Engine(Protocol):
         self, batch: Batch, *, active_columns: bool = False, active_cells: bool = False
     ) -> Activity: ...
 
+    def move(self, source: int, target: int) -> None:
+        """Copy one slot's model over another's."""
+
     def export(self, slot: int) -> ModelState: ...
+
+    def export_many(self, slots: Sequence[int]) -> list[ModelState]: ...
 
     def load(self, slot: int, state: ModelState) -> None:
         """Replace a slot's model. A state that fails its check leaves the slot untouched."""
+
+    def load_many(self, slots: Sequence[int], states: Sequence[ModelState]) -> None:
+        """For states that have passed their check."""
 
     def close(self) -> None:
         """Give back the pool's memory."""
@@ -97,3 +113,9 @@ class Engine(Protocol):
 def check_slot(slot: int, capacity: int) -> None:
     if not 0 <= slot < capacity:
         raise ValueError(f"slot {slot} is outside a pool of {capacity} models")
+
+
+def check_slots(slots: Sequence[int], capacity: int) -> None:
+    if slots:
+        check_slot(min(slots), capacity)
+        check_slot(max(slots), capacity)

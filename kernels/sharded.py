@@ -1,7 +1,7 @@
 """One engine from several shards, each on a thread of this process."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from colonnade.comm.cpu import CpuLink
 from colonnade.comm.gpu import GpuLink, allow_shared_card, use_gpu
 from colonnade.kernels.devices import open_engine
-from colonnade.kernels.engine import Activity, Batch, DeviceError, check_slot
+from colonnade.kernels.engine import Activity, Batch, DeviceError, check_slot, check_slots
 from colonnade.kernels.shape import ModelShape, Shard
 from colonnade.kernels.state import ModelState
 from colonnade.kernels.untrained import check_seed
@@ -29,11 +29,12 @@ def deal_ranks(shards: int, gpus: int) -> list[range]:
 class ShardedEngine:
     """Checks every argument first, since a failure on one rank leaves them all out of step."""
 
-    device_id = 0  # Where `run_on_device` leaves its results.
+    shard = Shard()  # Together they hold whole models.
 
     def __init__(self, shape: ModelShape, device: str, capacity: int, shards: int) -> None:
         Shard(0, shards).groups(shape)
         self.shape, self.capacity = shape, capacity
+        self.device_id = 0 if device == "cuda" else None
         self._threads = [ThreadPoolExecutor(1, "colonnade-rank") for _ in range(shards)]
         self._links: dict[int, CpuLink | GpuLink] = {}
         self._failure: BaseException | None = None
@@ -76,14 +77,25 @@ class ShardedEngine:
 
         return self._on_all(run)
 
+    def move(self, source: int, target: int) -> None:
+        check_slots([source, target], self.capacity)
+        self._each(lambda rank: self._engines[rank].move(source, target))
+
     def export(self, slot: int) -> ModelState:
-        check_slot(slot, self.capacity)
-        return ModelState.join(self._each(lambda rank: self._engines[rank].export(slot)))
+        return self.export_many([slot])[0]
+
+    def export_many(self, slots: Sequence[int]) -> list[ModelState]:
+        check_slots(slots, self.capacity)
+        by_rank = self._each(lambda rank: self._engines[rank].export_many(slots))
+        return [ModelState.join(shards) for shards in zip(*by_rank, strict=True)]
 
     def load(self, slot: int, state: ModelState) -> None:
-        check_slot(slot, self.capacity)
         state.check(self.shape)
-        self._each(lambda rank: self._engines[rank].load(slot, state))
+        self.load_many([slot], [state])
+
+    def load_many(self, slots: Sequence[int], states: Sequence[ModelState]) -> None:
+        check_slots(slots, self.capacity)
+        self._each(lambda rank: self._engines[rank].load_many(slots, states))
 
     def close(self) -> None:
         if self.capacity and not self._failure:  # After one, NCCL would wait for ever.

@@ -13,8 +13,8 @@ DUTY_ONE = 1 << 24
 THRESHOLD_ONE = 1 << 16  # One input bit.
 THRESHOLD_LIMIT = 1 << 30
 
-_PER_COLUMN = ("segment_counts", "pooler_permanences", "duty_cycles", "thresholds")
-_PER_SEGMENT = ("segment_cells", "segment_stamps", "sources", "permanences")
+PER_COLUMN = ("segment_counts", "pooler_permanences", "duty_cycles", "thresholds")
+PER_SEGMENT = ("segment_cells", "segment_stamps", "sources", "permanences")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class ModelState:
         """The whole model, from its shards in rank order."""
         joined = {
             name: np.concatenate([getattr(shard, name) for shard in shards])
-            for name in _PER_COLUMN + _PER_SEGMENT
+            for name in PER_COLUMN + PER_SEGMENT
         }
         return replace(shards[0], **joined)
 
@@ -55,8 +55,8 @@ class ModelState:
         """What a shard holds of a whole model."""
         first = int(self.segment_counts[: columns.start].sum())
         stop = int(self.segment_counts[: columns.stop].sum())
-        parts = {name: getattr(self, name)[columns.start : columns.stop] for name in _PER_COLUMN}
-        parts |= {name: getattr(self, name)[first:stop] for name in _PER_SEGMENT}
+        parts = {name: getattr(self, name)[columns.start : columns.stop] for name in PER_COLUMN}
+        parts |= {name: getattr(self, name)[first:stop] for name in PER_SEGMENT}
         return replace(self, **parts)
 
     def check(self, shape: ModelShape) -> None:

@@ -1,5 +1,6 @@
 """The CPU engine: a pool of models stepped by compiled code, across streams in parallel."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from colonnade.kernels.cpu.layout import ACTIVE_COLUMNS, Blocks
 from colonnade.kernels.cpu.lockstep import Lockstep
 from colonnade.kernels.cpu.models import HostModels
 from colonnade.kernels.cpu.steps import WHOLE_STEP
-from colonnade.kernels.engine import Activity, Batch, check_slot
+from colonnade.kernels.engine import Activity, Batch, check_slot, check_slots
 from colonnade.kernels.runs import Runs, share_runs
 from colonnade.kernels.shape import ModelShape, Shard
 from colonnade.kernels.state import ModelState
@@ -22,17 +23,19 @@ _POINTS_WORTH_A_THREAD = 128
 
 
 class CpuEngine:
+    device_id = None
+
     def __init__(self, shape: ModelShape, capacity: int, link: "CpuLink | None" = None) -> None:
         self.shape, self.capacity, self._link = shape, capacity, link
         self.cores: int | None = None  # How many to use, if not all.
-        self._shard = Shard(link.rank, link.size) if link else Shard()
-        self._shard.groups(shape)
+        self.shard = Shard(link.rank, link.size) if link else Shard()
+        self.shard.groups(shape)
         self._idle_scratch: list[Blocks] = []
 
     @cached_property
     def _pool(self) -> HostModels:
         """Made on first use, so that a preset which no stream has costs nothing."""
-        return HostModels(self.shape, self._shard, self.capacity)
+        return HostModels(self.shape, self.shard, self.capacity)
 
     def clear(self, slot: int, seed: int) -> None:
         check_slot(slot, self.capacity)
@@ -73,14 +76,26 @@ class CpuEngine:
             raw_score, columns if active_columns else None, cells if active_cells else None
         )
 
+    def move(self, source: int, target: int) -> None:
+        check_slots([source, target], self.capacity)
+        self._pool.install(target, self._pool.export(source))
+
     def export(self, slot: int) -> ModelState:
         check_slot(slot, self.capacity)
         return self._pool.export(slot)
 
+    def export_many(self, slots: Sequence[int]) -> list[ModelState]:
+        return [self.export(slot) for slot in slots]
+
     def load(self, slot: int, state: ModelState) -> None:
-        check_slot(slot, self.capacity)
         state.check(self.shape)
-        self._pool.install(slot, state.part(self._pool.columns))
+        self.load_many([slot], [state])
+
+    def load_many(self, slots: Sequence[int], states: Sequence[ModelState]) -> None:
+        check_slots(slots, self.capacity)
+        for slot, state in zip(slots, states, strict=True):
+            own = state.part(self._pool.columns) if self.shard.count > 1 else state
+            self._pool.install(slot, own)
 
     def close(self) -> None:
         if self.capacity:

@@ -16,8 +16,9 @@ extern "C" __global__ void clear_models(Model* models, const Clearing* clearings
   if (threadIdx.x == 0) model.clock[kSeed] = clearing.seed;
 }
 
-// The segments in use, in column order. `ends` is the running total of the columns' counts.
+// The segments in use, by model and column. `ends` is the running total of the columns' counts.
 struct Packed {
+  const u32* slots;
   const u32* ends;
   u8* cells;
   u32* stamps;
@@ -25,38 +26,39 @@ struct Packed {
   u8* permanences;
 };
 
-// A warp for each column, and a lane for each synapse.
-template <class Move>
-INLINE void forEachSegment(const Model& model, const Packed& packed, Move move) {
-  const u32 column = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
+// A warp for each column of each model, and a lane for each synapse.
+template <class Models, class Move>
+INLINE void forEachSegment(Models* models, const Packed& packed, Move move) {
+  const u64 place = (u64(blockIdx.x) * blockDim.x + threadIdx.x) / 32;
+  const u32 column = place % kShardColumns;
+  Models& model = models[packed.slots[place / kShardColumns]];
   const u32 count = lane() < kSynapses ? model.segment_counts[column] : 0;
   for (u32 segment = 0; segment < count; ++segment) {
-    const u64 row = packed.ends[column] - count + segment;
-    move(column, segment, row, row * kSynapses + lane());
+    const u64 row = packed.ends[place] - count + segment;
+    move(model.segments[column], segment, row, row * kSynapses + lane());
   }
 }
 
-extern "C" __global__ void pack_segments(const Model* model, Packed packed) {
-  forEachSegment(*model, packed, [&](u32 column, u32 segment, u64 row, u64 synapse) {
-    const u8 permanence = model->segments[column].permanences[segment][lane()];
+extern "C" __global__ void pack_segments(const Model* models, Packed packed) {
+  forEachSegment(models, packed, [&](const Segments& own, u32 segment, u64 row, u64 synapse) {
+    const u8 permanence = own.permanences[segment][lane()];
     packed.permanences[synapse] = permanence;
-    packed.sources[synapse] = permanence ? model->segments[column].sources[segment][lane()] : 0;
+    packed.sources[synapse] = permanence ? own.sources[segment][lane()] : 0;
     if (lane() == 0) {
-      packed.cells[row] = model->segments[column].cells[segment];
-      packed.stamps[row] = model->segments[column].stamps[segment];
+      packed.cells[row] = own.cells[segment];
+      packed.stamps[row] = own.stamps[segment];
     }
   });
 }
 
-extern "C" __global__ void unpack_segments(Model* model, Packed packed) {
-  forEachSegment(*model, packed, [&](u32 column, u32 segment, u64 row, u64 synapse) {
+extern "C" __global__ void unpack_segments(Model* models, Packed packed) {
+  forEachSegment(models, packed, [&](Segments& own, u32 segment, u64 row, u64 synapse) {
     const u8 permanence = packed.permanences[synapse];
-    model->segments[column].permanences[segment][lane()] = permanence;
-    model->segments[column].sources[segment][lane()] =
-        permanence ? packed.sources[synapse] : idleSource(lane());
+    own.permanences[segment][lane()] = permanence;
+    own.sources[segment][lane()] = permanence ? packed.sources[synapse] : idleSource(lane());
     if (lane() == 0) {
-      model->segments[column].cells[segment] = packed.cells[row];
-      model->segments[column].stamps[segment] = packed.stamps[row];
+      own.cells[segment] = packed.cells[row];
+      own.stamps[segment] = packed.stamps[row];
     }
   });
 }

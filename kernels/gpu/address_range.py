@@ -13,7 +13,7 @@ _MOST_CHUNK_BYTES = 128 << 20  # Shrinking gives back only whole chunks.
 def _checked(outcome: tuple[Any, ...]) -> Any:
     error, *results = outcome
     if error != driver.CUresult.CUDA_SUCCESS:
-        raise DeviceError(f"the GPU's driver refused memory for models: {error.name}")
+        raise DeviceError(f"the GPU's driver refused memory: {error.name}")
     return results[0] if results else None
 
 

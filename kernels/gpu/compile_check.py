@@ -48,6 +48,7 @@ def builds(architecture: int) -> Iterator[Build]:
             yield name, source, target
     yield "link probe", source_text("probe.cu", {}), target
     yield "storage", source_text("storage.cu", model_constants(default, Shard())), target
+    yield "rows", source_text("rows.cu", {}), target
     yield "memory probe", source_text("memory_probe.cu", {}), target
 
 

@@ -1,6 +1,6 @@
 """The GPU engine: a pool of models, or of one shard of each, stepped by the fused kernel."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,13 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.comm.gpu import GpuLink
-from colonnade.kernels.engine import Activity, Batch, check_slot
+from colonnade.kernels.engine import Activity, Batch, check_slot, check_slots
 from colonnade.kernels.gpu.launch import Launcher, output_layouts
+from colonnade.kernels.gpu.layout import model_bytes
 from colonnade.kernels.gpu.models import DeviceModels
 from colonnade.kernels.gpu.plan import LaunchOptions
 from colonnade.kernels.shape import ModelShape, Shard
 from colonnade.kernels.state import ModelState
 from colonnade.kernels.untrained import check_seed
+
+_LOT_BYTES = 32 << 20  # Of the models that travel together.
 
 
 class GpuEngine:
@@ -32,7 +35,7 @@ class GpuEngine:
         self.device_id = cupy.cuda.Device().id
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._events = cupy.cuda.Event(), cupy.cuda.Event()
-        shard = Shard(link.rank, link.size) if link else Shard()
+        shard = self.shard = Shard(link.rank, link.size) if link else Shard()
         with self._current():
             self.launcher = Launcher(
                 shape, shard, options or LaunchOptions.from_environment(), link
@@ -43,12 +46,6 @@ class GpuEngine:
     def kernel_seconds(self) -> float:
         """Of the last launch, by the device's own clock."""
         return float(cupy.cuda.get_elapsed_time(*self._events)) / 1e3
-
-    def spare_bytes(self) -> int:
-        """Of the card, once every model has its memory."""
-        with self._current():
-            free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
-        return int(free) - self.models.owed_bytes
 
     def clear(self, slot: int, seed: int) -> None:
         check_slot(slot, self.capacity)
@@ -107,16 +104,32 @@ class GpuEngine:
         batch = Batch(slots, offsets, inputs, learn)
         return self.run(batch, active_columns=active_columns, active_cells=active_cells)
 
-    def export(self, slot: int) -> ModelState:
-        check_slot(slot, self.capacity)
+    def move(self, source: int, target: int) -> None:
+        check_slots([source, target], self.capacity)
         with self._current():
-            return self.models.export(slot)
+            self.models.move(source, target)
+
+    def export(self, slot: int) -> ModelState:
+        return self.export_many([slot])[0]
+
+    def export_many(self, slots: Sequence[int]) -> list[ModelState]:
+        check_slots(slots, self.capacity)
+        with self._current():
+            return [state for own in self._lots(slots) for state in self.models.export(slots[own])]
 
     def load(self, slot: int, state: ModelState) -> None:
-        check_slot(slot, self.capacity)
         state.check(self.shape)
+        self.load_many([slot], [state])
+
+    def load_many(self, slots: Sequence[int], states: Sequence[ModelState]) -> None:
+        check_slots(slots, self.capacity)
         with self._current():
-            self.models.load(slot, state)
+            for own in self._lots(slots):
+                self.models.load(slots[own], states[own])
+
+    def _lots(self, slots: Sequence[int]) -> list[slice]:
+        step = max(_LOT_BYTES // model_bytes(self.shape, self.shard), 1)
+        return [slice(first, first + step) for first in range(0, len(slots), step)]
 
     def close(self) -> None:
         if self.capacity:

@@ -48,7 +48,7 @@ class Detector:
     def _attach(self, shape: ModelShape, device: str, models: int = 1) -> None:
         self.device, self._wanted_device = choose_device(device), device
         engine = open_engine(shape, self.device.device, models)
-        self._open_pool: StreamPool | None = StreamPool(engine, streams=1)
+        self._open_pool: StreamPool | None = StreamPool(engine, 1, resident=False)
         self._lock = Lock()
         self._columns = 0  # The width of the arrays scored so far; 0 before any.
 
@@ -127,9 +127,10 @@ class Detector:
 
     def _add_models(self, count: int) -> None:
         """New fields need models of their own, so the stream moves to a larger engine."""
-        old = self._pool.engine
-        pool = StreamPool(open_engine(old.shape, self.device.device, old.capacity + count), 1)
-        pool.load(0, self._pool.export(0))
+        old = self._pool
+        engine = open_engine(old.engine.shape, self.device.device, old.engine.capacity + count)
+        pool = StreamPool(engine, 1, resident=False)
+        pool.load(0, old.export(0))
         self._open_pool = pool
         old.close()
 
@@ -201,7 +202,7 @@ class Detector:
         """Give back the model's memory now, rather than when the detector is collected."""
         with self._lock:
             if self._open_pool is not None:
-                self._open_pool.engine.close()
+                self._open_pool.close()
             self._open_pool = None
 
 

@@ -20,7 +20,7 @@ from colonnade.service.detect.bundle import read_bundle, write_bundle
 from colonnade.service.detect.detector import read_settings, without_numpy_scalars
 from colonnade.service.detect.frames import pandas_index
 from colonnade.service.detect.inputs import read_table
-from colonnade.service.detect.pool import StreamPool
+from colonnade.service.detect.pool import StreamPool, fills_a_gpu, state_bytes
 from colonnade.service.detect.results import Forecast, Result, ScoredPoint
 from colonnade.service.detect.snapshot import Snapshot
 from colonnade.service.detect.time_order import as_given, column_orders
@@ -190,7 +190,7 @@ class DetectorSet:
         """Give back the models' memory now, rather than when the set is collected."""
         with self._lock:
             if self._pool:
-                self._pool.engine.close()
+                self._pool.close()
             self._pool, self._is_closed = None, True
 
     @contextmanager
@@ -226,14 +226,15 @@ class DetectorSet:
         """Spare slots cost only address space, and outgrowing them moves every stream."""
         wanted, device = len(self._slots) + more, self.device.device
         if self._pool and wanted <= self._pool.capacity:
-            check_room(self._shape, device, more)
+            check_room(self._shape, device, more, state_bytes())
             return self._pool
-        check_room(self._shape, device, wanted)
-        larger = StreamPool(open_engine(self._shape, device, 2 * wanted))
+        check_room(self._shape, device, wanted, state_bytes())
+        engine = open_engine(self._shape, device, 2 * wanted)
+        larger = StreamPool(engine, resident=fills_a_gpu(wanted))
         for pool, slot in self._each():
             larger.load(slot, pool.export(slot))
         if self._pool:
-            self._pool.engine.close()
+            self._pool.close()
         self._pool = larger
         return larger
 

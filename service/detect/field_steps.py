@@ -1,126 +1,185 @@
-"""The compiled loops for one stream of named fields, on either side of its models."""
+"""The compiled steps for streams of named fields, on either side of their models."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.kernels.jit import inline, jit
+from colonnade.kernels.runs import Runs, take_run
 from colonnade.service.detect import signals, stages
+from colonnade.service.detect.device.threads import Kernel, borrowed, keep_in_step, local
 from colonnade.service.detect.field_stages import judge_point
 from colonnade.service.detect.htm import encoder
 from colonnade.service.detect.htm.first_encoding import encode_first_label, widen_hour
 from colonnade.service.detect.intake.sample import Sample, take_number, take_symbol
 from colonnade.service.detect.measure.labels import take_label
-from colonnade.service.detect.options import Options
 from colonnade.service.detect.reading import Reading, Verdict
-from colonnade.service.detect.recall.memory import FOUND
-from colonnade.service.detect.recall.search import forget, search
-from colonnade.service.detect.records import Record, clear
-from colonnade.service.detect.stream import Columns, NamedField, Stream, report
+from colonnade.service.detect.recall.memory import LAG
+from colonnade.service.detect.records import clear
+from colonnade.service.detect.stream import report
+from colonnade.service.detect.tables import (
+    Results,
+    Searches,
+    Steps,
+    Tables,
+    forget_value,
+    options_of,
+    search_turn,
+)
 from colonnade.service.types.points import Kind
 
-READING, VERDICT = Reading.dtype, Verdict.dtype
+_VERDICT = Verdict.dtype
 
 
-@jit
-def encode(
-    fields: list[NamedField],
-    options: list[Options],
-    zones: NDArray[np.int64],
-    timestamps: NDArray[np.int64],
-    offsets: NDArray[np.int64],
-    places: NDArray[np.int64],
-    kinds: NDArray[np.uint8],
-    values: NDArray[np.float64],
-    steps: NDArray[np.int64],
-    is_coded: bool,
-    samples: list[Sample],
-    inputs: NDArray[np.uint32],
-) -> None:
-    """Each row has an entry for every field that it has.
+class Layout(NamedTuple):
+    """A batch, as `fields.py` lays it out. Each stream has a series for every field that it has."""
 
-    `steps` gives each entry's row of `inputs`. The caller sets the bits of patterns, and those
-    of numbers if they are coded by a learned encoder.
-    """
-    own, unused = options[0], np.zeros(inputs.shape[1], np.uint32)
-    for row in range(len(timestamps)):
-        for entry in range(offsets[row], offsets[row + 1]):
-            intake, sample = fields[places[entry]].intake, samples[entry]
-            bits, time, value = inputs[steps[entry]], timestamps[row], values[entry]
-            if kinds[entry] == Kind.NUMBER:
-                take_number(intake, own, zones, time, value, sample, unused if is_coded else bits)
-            else:
-                take_symbol(intake, own, zones, time, value, sample)
-            is_old = fields[places[entry]].first_encoding
-            if kinds[entry] == Kind.CATEGORY and is_old:
-                encode_first_label(own.seed, value, bits)
-            elif kinds[entry] == Kind.CATEGORY:
-                encoder.encode_label(own.seed, value, bits)
-            if sample.now.timed and (is_coded or kinds[entry] != Kind.NUMBER):
-                encoder.encode_hour(sample.now.local, bits)
-                if is_old:
-                    widen_hour(sample.now.local, bits)
+    slots: NDArray[np.int64]  # For each stream: its slot,
+    row_offsets: NDArray[np.int64]  # its rows, each of which has a value,
+    series_offsets: NDArray[np.int64]  # its series, by place,
+    bit_offsets: NDArray[np.int64]  # its given bits,
+    known: NDArray[np.int64]  # how many of its fields have been judged,
+    first_rows: NDArray[np.int64]  # and where its results start, or −1 if another rank judges it.
+    judged: NDArray[np.int64]  # The streams that this rank judges.
+    fields: NDArray[np.int64]  # For each series: its field's slot,
+    starts: NDArray[np.int64]  # and its first value in Searches.
+    timestamps: NDArray[np.int64]  # For each row: its time,
+    value_offsets: NDArray[np.int64]  # and its values, in the order of their names.
+    series: NDArray[np.int64]  # For each value: its series,
+    kinds: NDArray[np.uint8]
+    values: NDArray[np.float64]
+    lined: NDArray[np.int64]  # its place in Searches,
+    steps: NDArray[np.int64]  # and its model's step.
+    bits: NDArray[np.int64]  # Those of patterns and learned encoders, counted through all steps.
 
 
-@jit
-def set_bits(rows: NDArray[np.int64], bits: NDArray[np.int64], inputs: NDArray[np.uint32]) -> None:
-    for index in range(len(rows)):
-        encoder.set_bit(inputs[rows[index]], bits[index] % (32 * inputs.shape[1]))
-
-
-@jit
-def judge(
-    streams: list[Stream],
-    fields: Record,
-    options: list[Options],
-    timestamps: NDArray[np.int64],
-    offsets: NDArray[np.int64],
-    places: NDArray[np.int64],
-    kinds: NDArray[np.uint8],
-    samples: list[Sample],
-    raw_scores: NDArray[np.float64],
-    shares: NDArray[np.float64],
-    mean_raw_score: NDArray[np.float64],
-    columns: Columns,
-) -> None:
-    """The same rows, with a raw score for each entry."""
-    stream, own, known = streams[0], options[0], 0
-    scratch: Record = np.zeros(len(fields), READING)
-    finds, verdicts, members = np.zeros(1, FOUND), np.zeros(1, VERDICT), np.arange(len(fields))
-    while known < len(fields) and fields[known].judged:
-        known += 1
-    for row in range(len(timestamps)):
-        first, stop, total = offsets[row], offsets[row + 1], 0.0
-        found, joined = finds[0], verdicts[0]
-        readings, present = scratch[: stop - first], places[first:stop]
-        for entry in range(first, stop):
-            named, known = fields[places[entry]], max(known, places[entry] + 1)
-            named.judged, named.place, total = True, places[entry], total + raw_scores[entry]
-            reading, sample, raw = readings[entry - first], samples[entry], raw_scores[entry]
-            if kinds[entry] == Kind.NUMBER:
-                search(named.recall, sample.value, sample.is_joined, found)
-                stages.appraise_number(named.field, own, sample, found, reading)
-                value = math.nan if stream.one_model else sample.value
-                stages.appraise_order(named.field, own, sample, value, raw, reading)
-            else:
-                _appraise_symbol(named, own, kinds[entry], sample, raw, reading)
-        mean_raw_score[row] = raw_scores[first] if stream.one_model else total / (stop - first)
-        point = fields, members[:known], present, samples[first:stop], readings
-        lead = judge_point(stream, own, point, shares[first:stop], joined)
-        for index in range(stop - first):
-            if readings[index].is_forgotten and readings[index].is_number:
-                forget(fields[present[index]].recall, 0)
-        now = samples[first + lead].now
-        report(stream, own, timestamps[row], now, joined, present[lead], columns, row)
+class Work(NamedTuple):
+    samples: list[Sample]  # For each value.
+    shares: NDArray[np.float64]
+    readings: list[Reading]  # For each series, as room for one row's,
+    present: NDArray[np.int64]  # and for their places in `Tables.fields`.
+    next_rows: NDArray[np.int64]  # For each stream, the first of its next turn.
 
 
 @inline
-def _appraise_symbol(
-    named: NamedField, options: Options, kind: int, sample: Sample, raw: float, reading: Reading
+def _encode(
+    stream: int, tables: Tables, batch: Layout, searches: Searches, work: Work, steps: Steps
 ) -> None:
-    """A label or a pattern of bits."""
-    clear(reading)
-    if kind == Kind.CATEGORY:
-        reading.sizes[signals.LABEL] = take_label(named.labels, sample.value, options.learning)
-    stages.appraise_order(named.field, options, sample, math.nan, raw, reading)
+    """A learned encoder codes a stream's numbers together, for its one model."""
+    options = options_of(tables, batch.slots[stream])
+    is_coded, width = tables.heads[batch.slots[stream]].one_model, 32 * steps.inputs.shape[1]
+    for row in range(batch.row_offsets[stream], batch.row_offsets[stream + 1]):
+        time = batch.timestamps[row]
+        for at in range(batch.value_offsets[row], batch.value_offsets[row + 1]):
+            own, sample = tables.intakes[batch.fields[batch.series[at]]], work.samples[at]
+            kind, value, bits = batch.kinds[at], batch.values[at], steps.inputs[batch.steps[at]]
+            if kind == Kind.NUMBER:
+                into = steps.inputs[len(steps.learn)] if is_coded else bits  # A spare row.
+                take_number(own.intake, options, tables.zones, time, value, sample, into)
+            else:
+                take_symbol(own.intake, options, tables.zones, time, value, sample)
+            if kind == Kind.CATEGORY and own.first_encoding:
+                encode_first_label(options.seed, value, bits)
+            elif kind == Kind.CATEGORY:
+                encoder.encode_label(options.seed, value, bits)
+            if sample.now.timed and (is_coded or kind != Kind.NUMBER):
+                encoder.encode_hour(sample.now.local, bits)
+                if own.first_encoding:
+                    widen_hour(sample.now.local, bits)
+            steps.learn[batch.steps[at]] = options.learning
+            searches.values[batch.lined[at]] = sample.value
+            searches.is_joined[batch.lined[at]] = sample.is_joined
+    for at in range(batch.bit_offsets[stream], batch.bit_offsets[stream + 1]):
+        encoder.set_bit(steps.inputs[batch.bits[at] // width], batch.bits[at] % width)
+    for series in range(batch.series_offsets[stream], batch.series_offsets[stream + 1]):
+        searches.begins[series] = searches.ends[series] = batch.starts[series]
+    if batch.first_rows[stream] >= 0:
+        _set_up_turn(stream, batch, searches, work, batch.row_offsets[stream])
+
+
+@inline
+def _set_up_turn(stream: int, batch: Layout, searches: Searches, work: Work, first: int) -> None:
+    work.next_rows[stream], stop = first, min(first + LAG, batch.row_offsets[stream + 1])
+    for series in range(batch.series_offsets[stream], batch.series_offsets[stream + 1]):
+        searches.begins[series] = searches.ends[series]
+    for at in range(batch.value_offsets[first], batch.value_offsets[stop]):
+        searches.ends[batch.series[at]] += batch.kinds[at] == Kind.NUMBER
+
+
+@inline
+def _judge_turn(
+    thread: int,
+    tables: Tables,
+    batch: Layout,
+    searches: Searches,
+    work: Work,
+    results: Results,
+    raw_scores: NDArray[np.float64],
+) -> None:
+    """LAG rows, once recall has had its turn. It sets up the next."""
+    stream, joined = batch.judged[thread], local(_VERDICT)
+    head, options = tables.heads[batch.slots[stream]], options_of(tables, batch.slots[stream])
+    base, known = batch.series_offsets[stream], batch.known[stream]
+    end = min(work.next_rows[stream] + LAG, batch.row_offsets[stream + 1])
+    for row in range(work.next_rows[stream], end):
+        first, stop, total = batch.value_offsets[row], batch.value_offsets[row + 1], 0.0
+        readings = work.readings[base : base + stop - first]
+        present = work.present[base : base + stop - first]
+        for at in range(first, stop):
+            keep_in_step()
+            series, reading, sample = batch.series[at], readings[at - first], work.samples[at]
+            present[at - first], raw = searches.records[series], raw_scores[batch.steps[at]]
+            named, known = tables.fields[searches.records[series]], max(known, series - base + 1)
+            named.place, total, value = series - base, total + raw, math.nan
+            if batch.kinds[at] == Kind.NUMBER:
+                found = searches.found[batch.lined[at]]
+                stages.appraise_number(named.field, options, sample, found, reading)
+                value = math.nan if head.one_model else sample.value
+            else:
+                clear(reading)
+            if batch.kinds[at] == Kind.CATEGORY:
+                novelty = take_label(named.labels, sample.value, options.learning)
+                reading.sizes[signals.LABEL] = novelty
+            stages.appraise_order(named.field, options, sample, value, raw, reading)
+        members, samples = searches.records[base : base + known], work.samples[first:stop]
+        point = tables.fields, members, present, samples, readings
+        lead = first + judge_point(head, options, point, work.shares[first:stop], joined)
+        for at in range(first, stop):
+            if readings[at - first].is_forgotten and readings[at - first].is_number:
+                forget_value(tables, searches, batch.series[at], batch.lined[at])
+        out = batch.first_rows[stream] + row - batch.row_offsets[stream]
+        only = raw_scores[batch.steps[first]]
+        results.raw_score[out] = only if head.one_model else total / (stop - first)
+        time, now, place = batch.timestamps[row], work.samples[lead].now, batch.series[lead] - base
+        report(head, options, time, now, joined, place, results.columns, out)
+    batch.known[stream] = known
+    _set_up_turn(stream, batch, searches, work, end)
+
+
+@jit
+def _encode_on_host(runs: Runs, *arguments: Any) -> None:
+    begin, end = take_run(runs)
+    while begin < end:
+        for stream in range(begin, end):
+            _encode(stream, *borrowed(arguments))
+        begin, end = take_run(runs)
+
+
+@jit
+def _judge_on_host(runs: Runs, *arguments: Any) -> None:
+    """Every turn of one stream, and then the next stream's."""
+    tables, batch, searches, work, results, raw_scores = borrowed(arguments)
+    begin, end = take_run(runs)
+    while begin < end:
+        for thread in range(begin, end):
+            stream = batch.judged[thread]
+            while work.next_rows[stream] < batch.row_offsets[stream + 1]:
+                for series in range(batch.series_offsets[stream], batch.series_offsets[stream + 1]):
+                    search_turn(tables, searches, series)
+                _judge_turn(thread, tables, batch, searches, work, results, raw_scores)
+        begin, end = take_run(runs)
+
+
+ENCODE, JUDGE = Kernel(_encode, _encode_on_host), Kernel(_judge_turn, _judge_on_host)

@@ -1,18 +1,16 @@
-"""Which of an engine's models belong to which stream, and the memory that they may take.
+"""Which models and field records belong to which stream, and the memory that they may take.
 
-An engine takes memory up to the highest model slot in use, so the lowest free slots go first.
+Memory is taken up to the highest slot in use, so the lowest free slots go first.
 """
 
 import heapq
-from collections.abc import Mapping
-from weakref import WeakSet
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
-
-from colonnade.kernels.engine import Engine
-
-NONE = -1
 
 
 class NoRoom(MemoryError):
@@ -23,117 +21,157 @@ class NoRoom(MemoryError):
         self.lacking = lacking
 
 
+class Store(Protocol):
+    """What holds the slots, as an Engine does."""
+
+    @property
+    def capacity(self) -> int: ...
+
+    def move(self, source: int, target: int) -> None: ...
+
+    def trim(self, slots: int, /) -> None: ...
+
+
+class Lists:
+    """A list of integers for each stream. Many are joined with no Python for each."""
+
+    def __init__(self, streams: int) -> None:
+        self.counts = np.zeros(streams, np.int64)
+        self._packed = np.full(streams, b"", object)
+
+    def __getitem__(self, stream: int) -> list[int]:
+        return list(memoryview(self._packed[stream]).cast("q"))
+
+    def __setitem__(self, stream: int, numbers: Sequence[int]) -> None:
+        self._packed[stream] = np.array(numbers, np.int64).tobytes()
+        self.counts[stream] = len(numbers)
+
+    def fill(self, streams: NDArray[Any], numbers: NDArray[np.int64]) -> None:
+        """Leave each of these streams with just its own number."""
+        self._packed[streams], self.counts[streams] = numbers.view("V8").astype(object), 1
+
+    def joined(self, streams: NDArray[Any]) -> NDArray[np.int64]:
+        return np.frombuffer(bytearray().join(self._packed[streams].tolist()), np.int64)
+
+
 class Budget:
     """The bytes that the pools of one group share. They are all called from one thread."""
 
     def __init__(self, total: int) -> None:
         self.total = total
-        self.sharers: WeakSet[ModelSlots] = WeakSet()  # A cycle would keep engines alive.
+        # In the same order on every rank, and weakly, since a cycle would keep engines alive.
+        self._sharers: WeakValueDictionary[int, Slots] = WeakValueDictionary()
+        self._numbers = count()
+
+    def share_with(self, slots: "Slots") -> None:
+        self._sharers[next(self._numbers)] = slots
 
     @property
     def free(self) -> int:
-        return self.total - sum(each.used * each.model_bytes for each in self.sharers)
+        return self.total - sum(each.used * each.slot_bytes for each in self._sharers.values())
 
-    def make_room(self, taker: "ModelSlots", models: int) -> None:
-        """Raise NoRoom, or have the others close their gaps until `taker` can add these."""
-        if (lacking := models * taker.model_bytes - self.free) > 0:
+    def make_room(self, more: Mapping["Slots", int]) -> None:
+        """Raise NoRoom, or close gaps until each of these can have so many slots more."""
+        if max(more.values()) <= 0:
+            return
+        if (lacking := sum(each.slot_bytes * n for each, n in more.items()) - self.free) > 0:
             raise NoRoom(lacking)
-        growth = max(taker.used + models - taker.held, 0) * taker.model_bytes
-        for other in self.sharers:
-            if sum(each.held * each.model_bytes for each in self.sharers) + growth <= self.total:
+        for each, added in more.items():
+            if (excess := each.used + added - each.capacity) > 0:
+                raise NoRoom(excess * each.slot_bytes)
+        sharers = list(self._sharers.values())
+        for other in sorted(sharers, key=more.__contains__):  # The takers would refill theirs.
+            held = (max(s.held, s.used + more.get(s, 0)) * s.slot_bytes for s in sharers)
+            if sum(held) <= self.total:
                 return
-            if other is not taker:
-                other.close_gaps()
+            other.close_gaps()
 
 
-class ModelSlots:
-    """A stream's models keep their order, but their slots may change between two batches."""
+class Slots:
+    """A stream's slots keep their order, but their numbers may change between two batches.
 
-    def __init__(self, engine: Engine, streams: int, model_bytes: int, budget: Budget) -> None:
-        self.model_bytes, self.budget = model_bytes, budget
-        self.first = np.full(streams, NONE, np.int32)  # Each stream's first model.
-        self.held = 0  # The slots that the engine has memory for.
-        self._engine = engine
-        self._further: dict[int, list[int]] = {}
-        self._gaps: list[int] = []  # A heap of the free slots under `held`.
-        budget.sharers.add(self)
+    With several `homes`, a slot has the home of its stream: both numbers are alike modulo `homes`.
+    """
+
+    def __init__(
+        self, store: Store, streams: int, slot_bytes: int, budget: Budget, homes: int = 1
+    ) -> None:
+        self.slot_bytes, self.capacity = slot_bytes, store.capacity
+        self.lists, self.first = Lists(streams), np.zeros(streams, np.int64)
+        self._store, self._homes = store, homes
+        self._held = [0] * homes  # The slots that each home has memory for.
+        self._gaps: list[list[int]] = [[] for _ in range(homes)]  # Heaps of the free ones.
+        budget.share_with(self)
+
+    @property
+    def held(self) -> int:
+        return sum(self._held)
 
     @property
     def used(self) -> int:
-        return self.held - len(self._gaps)
+        return self.held - sum(map(len, self._gaps))
 
-    def of(self, stream: int) -> list[int]:
-        first = int(self.first[stream])
-        return [] if first == NONE else [first, *self._further.get(stream, ())]
+    @property
+    def top(self) -> int:
+        """No slot in use is this high."""
+        return max(self._held) * self._homes
 
-    def counts(self, streams: NDArray[np.int32]) -> NDArray[np.int64]:
-        counts: NDArray[np.int64] = (self.first[streams] != NONE).astype(np.int64)
-        if self._further:
-            for place in np.flatnonzero(np.isin(streams, list(self._further))).tolist():
-                counts[place] += len(self._further[int(streams[place])])
-        return counts
+    def added_by(self, streams: NDArray[Any], counts: NDArray[np.int64]) -> int:
+        return int(counts.sum() - self.lists.counts[streams].sum())
 
-    def start(self, streams: NDArray[np.int32]) -> list[int]:
-        """Leave each of these streams with exactly one model, and list them."""
-        counts = self.counts(streams)
-        self._make_room(len(streams) - int(counts.sum()))
-        for stream in streams[counts > 1].tolist():
-            self._give_back(self._further.pop(stream))
-        lacking = streams[counts == 0]
-        self.first[lacking] = self._take(len(lacking))
-        models: list[int] = self.first[streams].tolist()
-        return models
-
-    def resize(self, wanted: Mapping[int, int]) -> dict[int, list[int]]:
-        """Give each of these streams that many models, at least one. Returns those that are new."""
-        owned = {stream: self.of(stream) for stream in wanted}
-        self._make_room(sum(wanted.values()) - sum(map(len, owned.values())))
-        for stream, models in owned.items():
-            self._give_back(models[wanted[stream] :])
-        added = {}
-        for stream, models in owned.items():
-            added[stream] = self._take(max(wanted[stream] - len(models), 0))
-            self.first[stream], *further = (models + added[stream])[: wanted[stream]]
-            self._further.pop(stream, None)
-            if further:
-                self._further[stream] = further
-        return added
+    def resize(self, streams: NDArray[Any], counts: NDArray[np.int64]) -> None:
+        """Give each of these streams that many slots, at least one, once the budget has room."""
+        had = self.lists.counts[streams]
+        for index in np.flatnonzero(counts < had).tolist():
+            own = self.lists[streams[index]]
+            self._give_back(own[counts[index] :])
+            self.lists[streams[index]] = own[: counts[index]]
+        is_single = (had == 0) & (counts == 1)
+        for home in range(self._homes):
+            if len(new := streams[is_single & (streams % self._homes == home)]):
+                self.first[new] = taken = np.array(self._take(home, len(new)))
+                self.lists.fill(new, taken)
+        for index in np.flatnonzero((counts > had) & ~is_single).tolist():
+            stream = int(streams[index])
+            added = self._take(stream % self._homes, int(counts[index] - had[index]))
+            self._assign(stream, self.lists[stream] + added)
 
     def release(self, stream: int) -> None:
-        self._give_back(self.of(stream))
-        self.first[stream] = NONE
-        self._further.pop(stream, None)
+        self._give_back(self.lists[stream])
+        self.lists[stream] = []
         if not self.used:
             self.close_gaps()
 
     def close_gaps(self) -> None:
-        """Move the highest models down into the gaps, and give back the memory above them."""
-        if not self._gaps:
+        """Move the highest slots down into the gaps, and give back the memory above them."""
+        if not any(self._gaps):
             return
-        used, gaps = self.used, iter(sorted(self._gaps))
+        self._held = [held - len(gaps) for held, gaps in zip(self._held, self._gaps, strict=True)]
 
-        def moved(model: int) -> int:
-            self._engine.load(gap := next(gaps), self._engine.export(model))
+        def moved(slot: int) -> int:
+            index, home = divmod(slot, self._homes)
+            if index < self._held[home]:
+                return slot
+            self._store.move(slot, gap := heapq.heappop(self._gaps[home]))
             return gap
 
-        for stream in np.flatnonzero(self.first >= used).tolist():
-            self.first[stream] = moved(int(self.first[stream]))
-        for further in self._further.values():
-            further[:] = [moved(model) if model >= used else model for model in further]
-        self.held, self._gaps = used, []
-        self._engine.trim(used)
+        streams = np.flatnonzero(self.lists.counts)
+        indexes, homes = np.divmod(self.lists.joined(streams), self._homes)
+        owners = np.repeat(streams, self.lists.counts[streams])
+        for stream in np.unique(owners[indexes >= np.array(self._held)[homes]]).tolist():
+            self._assign(stream, list(map(moved, self.lists[stream])))
+        self._gaps = [[] for _ in range(self._homes)]
+        self._store.trim(self.top)
 
-    def _make_room(self, models: int) -> None:
-        if models > 0:
-            self.budget.make_room(self, models)
-            if (excess := self.used + models - self._engine.capacity) > 0:
-                raise NoRoom(excess * self.model_bytes)
+    def _assign(self, stream: int, slots: list[int]) -> None:
+        self.first[stream], self.lists[stream] = slots[0], slots
 
-    def _take(self, count: int) -> list[int]:
-        reused = [heapq.heappop(self._gaps) for _ in range(min(count, len(self._gaps)))]
-        first_new, self.held = self.held, self.held + count - len(reused)
-        return [*reused, *range(first_new, self.held)]
+    def _take(self, home: int, wanted: int) -> list[int]:
+        gaps, first, homes = self._gaps[home], self._held[home], self._homes
+        reused = [heapq.heappop(gaps) for _ in range(min(wanted, len(gaps)))]
+        self._held[home] += wanted - len(reused)
+        return [*reused, *range(first * homes + home, self._held[home] * homes, homes)]
 
-    def _give_back(self, models: list[int]) -> None:
-        for model in models:
-            heapq.heappush(self._gaps, model)
+    def _give_back(self, slots: list[int]) -> None:
+        for slot in slots:
+            heapq.heappush(self._gaps[slot % self._homes], slot)

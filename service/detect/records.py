@@ -22,6 +22,10 @@ _SHORT_BYTES = 1024
 _WORDS_AT_ONCE = 32
 _SCALARS = {float: "f8", int: "i8", bool: "?"}
 
+# At each attribute that it compiles, Numba words an error that spells out the whole record, and
+# throws it away. That would be most of the detector's time to compile.
+types.Record.__repr__ = cache(types.Record.__repr__)
+
 
 class State:
     """Declares a record, whose `dtype` follows its annotations. All zeros is a new one.

@@ -10,9 +10,9 @@ from colonnade.service.detect.decide import alerts, marks
 from colonnade.service.detect.decide.joint import Joint
 from colonnade.service.detect.decide.score import TROUBLE_SCORE, score_of
 from colonnade.service.detect.field import Field
-from colonnade.service.detect.fields import FieldKey
 from colonnade.service.detect.intake.clock import Moment, watched
 from colonnade.service.detect.intake.sample import Intake
+from colonnade.service.detect.keys import FieldKey
 from colonnade.service.detect.measure.labels import Labels
 from colonnade.service.detect.measure.relations import Relation
 from colonnade.service.detect.measure.together import Unrest

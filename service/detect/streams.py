@@ -1,239 +1,249 @@
-"""The state of a pool's streams, apart from their models."""
+"""The state of a pool's streams, apart from their models. It stays on the pool's device."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.kernels.shape import ModelShape
-from colonnade.service.detect.arithmetic import LARGEST
-from colonnade.service.detect.batch import BatchScoring, Tables
-from colonnade.service.detect.decide import marks
-from colonnade.service.detect.decide.score import odds_of
-from colonnade.service.detect.device.program import DeviceProgram
-from colonnade.service.detect.expect.forecast import forecast
-from colonnade.service.detect.expect.pace import pace_of
-from colonnade.service.detect.field_table import FieldTable
-from colonnade.service.detect.fields import PLAIN_KEY, Entries, gather
-from colonnade.service.detect.model_slots import ModelSlots
-from colonnade.service.detect.options import Options, is_warm, pack
+from colonnade.kernels.shape import Shard
+from colonnade.service.detect.device.interface import ENCODING, Device
+from colonnade.service.detect.fields import Entries, FieldKeys
+from colonnade.service.detect.intake.sample import Intake
+from colonnade.service.detect.model_slots import Budget, Slots
+from colonnade.service.detect.options import Options, pack
 from colonnade.service.detect.records import Record
 from colonnade.service.detect.stream import NamedField, Stream, StreamState
-from colonnade.service.types.forecast import MAX_FORECAST_SECONDS, Forecast
-from colonnade.service.types.points import NO_TIME, Kind, Points
-from colonnade.service.types.settings import Settings
+from colonnade.service.detect.tables import FIELD_PARTS, HEAD, OPTION_PAIR, FieldIntake, Tables
+from colonnade.service.types.settings import MAX_FIELDS, Settings
 from colonnade.service.types.zones import zone_table
 
-_PLAIN_PARTS = "intake", "field", "recall"  # What a Stream and a NamedField both have.
+
+def state_bytes(ranks: int = 1) -> int:
+    """What one field takes on each rank, on average. A stream of plain numbers has one."""
+    everywhere = HEAD.itemsize + OPTION_PAIR.itemsize + FieldIntake.dtype.itemsize
+    return everywhere - (-NamedField.dtype.itemsize // ranks)
 
 
-class Expected(NamedTuple):
-    """Trouble that is to stay quiet."""
+def _words_of(kind: np.dtype[Any], first: str, last: str) -> slice:
+    assert kind.fields
+    return slice(kind.fields[first][1] // 8, (kind.fields[last][1] + kind[last].itemsize) // 8)
 
-    side: int  # As flags.
-    reason: int
-    peak: float  # Its worst score,
-    value: float  # its value then, or NaN,
-    field: str | None  # and the field that had that value.
+
+_IN_STREAM, _IN_FIELD = (
+    _words_of(kind.dtype, FIELD_PARTS[0], FIELD_PARTS[-1]) for kind in (Stream, NamedField)
+)
+_HEAD_WORDS = np.delete(np.arange(Stream.dtype.itemsize // 8), _IN_STREAM)
+_INTAKE_IN_FIELD = _words_of(NamedField.dtype, "intake", "intake")
+_INTAKE_WORDS = Intake.dtype.itemsize // 8
+
+
+def _words(records: NDArray[np.void]) -> NDArray[np.int64]:
+    return records.view(np.int64).reshape(len(records), records.itemsize // 8)
+
+
+def _records(words: NDArray[np.int64], kind: np.dtype[np.void]) -> Record:
+    return words.reshape(-1).view(kind)
+
+
+class FieldStore:
+    """Every rank has each field's Intake, and only its home has the rest."""
+
+    def __init__(self, device: Device, shard: Shard, likely: int, most: int) -> None:
+        self.capacity, self._shard = most, shard
+        self.intakes = device.rows(FieldIntake.dtype, likely, most + shard.count)
+        self.fields = device.rows(NamedField.dtype, likely // shard.count + 1, most)
+
+    def grow(self, slots: int) -> None:
+        self.intakes.grow(slots)
+        self.fields.grow(slots // self._shard.count)
+
+    def trim(self, slots: int) -> None:
+        self.intakes.trim(slots)
+        self.fields.trim(slots // self._shard.count)
+
+    def move(self, source: int, target: int) -> None:
+        sources, targets = np.array([source]), np.array([target])
+        self.intakes.write(targets, self.intakes.read(sources))
+        self.fields.write(self._own(targets), self.fields.read(self._own(sources)))
+
+    def clear(self, slots: NDArray[np.int64]) -> None:
+        self.intakes.clear(slots)
+        self.fields.clear(self._own(slots))
+
+    def read(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
+        """NamedFields that are at home here."""
+        words = self.fields.read(self._own(slots))
+        words[:, _INTAKE_IN_FIELD] = self.intakes.read(slots)[:, -_INTAKE_WORDS:]
+        return words
+
+    def write(self, slots: NDArray[np.int64], words: NDArray[np.int64]) -> None:
+        intakes = np.zeros(len(slots), FieldIntake.dtype)
+        intakes["first_encoding"] = _records(words, NamedField.dtype)["first_encoding"]
+        _words(intakes)[:, -_INTAKE_WORDS:] = words[:, _INTAKE_IN_FIELD]
+        self.intakes.write(slots, _words(intakes))
+        if self._shard.count > 1:
+            words = words[slots % self._shard.count == self._shard.rank]
+        self.fields.write(self._own(slots), words)
+
+    def _own(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
+        records, homes = np.divmod(slots, self._shard.count)
+        return records.compress(homes == self._shard.rank)
 
 
 class Streams:
-    def __init__(self, shape: ModelShape, capacity: int, removed: int = 0) -> None:
-        """`removed` has a bit for each signal that a benchmark leaves out."""
-        self._removed = removed
-        self._shape = shape
-        # The streams as rows of numbers, which NumPy copies far faster than records.
-        self._numbers = np.zeros((capacity, Stream.dtype.itemsize // 8))
-        self._is_used = np.zeros(capacity, np.bool_)  # Any other slot's numbers are still zeros.
-        self._tables = Tables(
-            streams=self._numbers.reshape(-1).view(Stream.dtype),
-            options=np.zeros(capacity, Options.dtype),
-            named=np.zeros(capacity, np.bool_),
-            zones=np.zeros((0, 2), np.int64),
-            fields={},
-        )
-        self._settings: dict[int, Settings] = {}
-        self._zone_rows = {"UTC": range(0)}
+    """The caller sees that the budget has room for the fields that a call adds."""
 
-    def open(self, slot: int, settings: Settings, state: StreamState | None) -> None:
-        table = None  # Plain numbers then take the fast path.
-        if settings.fields is not None or settings.categories or settings.encoder is not None:
-            table = FieldTable(settings)
-        if state and state.field_keys:
-            table = table or FieldTable(settings)
-            table.load(state.field_keys, state.fields)
-        self._numbers[slot] = state.stream.view(np.float64) if state else 0.0
-        self._is_used[slot] = True
-        if settings.encoder is not None:
-            self._tables.streams["one_model"][slot] = True
-        self._install(slot, settings, table)
+    def __init__(
+        self,
+        device: Device,
+        shard: Shard,
+        capacity: int,
+        models: int,
+        budget: Budget,
+        field_bytes: int,
+        removed: int,
+    ) -> None:
+        self._device, self._shard, self._removed = device, shard, removed
+        self._heads = device.rows(HEAD, capacity, capacity)
+        self._options = device.rows(OPTION_PAIR, capacity, capacity)
+        self._store = FieldStore(device, shard, models, capacity * MAX_FIELDS)
+        self.slots = Slots(self._store, capacity, field_bytes, budget, shard.count)
+        self.settings: dict[int, Settings] = {}
+        self.keys = FieldKeys(capacity, self.settings)
+        self._zone_rows, self._zones = {"UTC": range(0)}, np.zeros((0, 2), np.int64)
+        self._put_zones()
 
-    def open_many(self, slots: NDArray[np.int32], settings: Settings) -> None:
-        first, tables = int(slots[0]), self._tables
-        self.open(first, settings, None)
-        if tables.named[first]:
-            for slot in slots[1:].tolist():
-                self.open(slot, settings, None)
-            return
-        self._numbers[slots[self._is_used[slots]]] = 0.0  # Touching new memory is slow.
-        tables.options[slots] = tables.options[first]
-        tables.named[slots], self._is_used[slots] = False, True
-        self._settings.update(dict.fromkeys(slots.tolist(), settings))
+    def are_home(self, slots: NDArray[Any]) -> NDArray[np.bool_]:
+        is_home: NDArray[np.bool_] = slots % self._shard.count == self._shard.rank
+        return is_home
 
-    def configure(self, slot: int, settings: Settings) -> None:
-        self._install(slot, settings, self._tables.fields.get(slot))
+    def tables(self, learn: bool) -> Tables:
+        by_slot = self._heads.array, self._options.array
+        by_field = self._store.intakes.array, self._store.fields.array
+        return Tables(*by_slot, int(not learn), *by_field, self._device_zones)
+
+    def open(self, slots: NDArray[np.int64], settings: Settings) -> None:
+        self._make_room(slots, np.ones(len(slots), np.int64))
+        head = np.zeros(1, HEAD)
+        head["one_model"] = settings.encoder is not None
+        self._heads.write(slots, _words(head))
+        self._store.clear(self.slots.first[slots])
+        self.keys.open(slots, settings)
+        self.configure(slots, [settings])
+
+    def load(
+        self, slots: NDArray[np.int64], settings: Sequence[Settings], states: Sequence[StreamState]
+    ) -> None:
+        counts = np.array([max(len(state.field_keys), 1) for state in states])
+        self._make_room(slots, counts)
+        heads = np.empty((len(slots), len(_HEAD_WORDS)), np.int64)
+        fields, first = np.empty((counts.sum(), NamedField.dtype.itemsize // 8), np.int64), 0
+        for index, (slot, state) in enumerate(zip(slots.tolist(), states, strict=True)):
+            stream, own = state.stream.view(np.int64), fields[first : first + counts[index]]
+            heads[index], first = stream[_HEAD_WORDS], first + len(own)
+            self.keys.open(slots[index : index + 1], settings[index])
+            if state.field_keys:
+                order = np.argsort(state.fields["place"], kind="stable")
+                own[:] = _words(state.fields)[order]
+                self.keys.assign(slot, [state.field_keys[place] for place in order])
+            else:
+                own[0, : _IN_FIELD.start] = own[0, _IN_FIELD.stop :] = 0
+                own[0, _IN_FIELD] = stream[_IN_STREAM]
+        records = _records(heads, HEAD)
+        records["one_model"] = self.keys.is_coded[slots]
+        self.keys.has_points[slots] = records["points"] != 0
+        self._heads.write(slots, heads)
+        self._store.write(self.slots.lists.joined(slots), fields)
+        self.configure(slots, settings)
+
+    def export(self, slots: NDArray[np.int64]) -> list[StreamState]:
+        """With empty arrays for a stream that is not at home here."""
+        own, stream_words = slots[self.are_home(slots)], Stream.dtype.itemsize // 8
+        streams = np.zeros((len(own), stream_words), np.int64)
+        streams[:, _HEAD_WORDS] = self._heads.read(own)
+        fields, first, found = self._store.read(self.slots.lists.joined(own)), 0, {}
+        no_fields = np.zeros(0, NamedField.dtype)
+        for slot, stream in zip(own.tolist(), streams, strict=True):
+            keys, named = self.keys.named.get(slot, []), no_fields
+            if keys:
+                order = sorted(range(len(keys)), key=keys.__getitem__)
+                named = _records(fields[first:][order], NamedField.dtype)
+                named["place"], named["judged"] = order, True
+            else:
+                stream[_IN_STREAM] = fields[first, _IN_FIELD]
+            found[slot] = StreamState(stream.view(Stream.dtype), sorted(keys), named)
+            first += max(len(keys), 1)
+        away = StreamState(np.zeros(0, Stream.dtype), [], no_fields)
+        return [found.get(slot, away) for slot in slots.tolist()]
+
+    def configure(self, slots: NDArray[np.int64], settings: Sequence[Settings]) -> None:
+        """`settings` has an element for each, or one for them all."""
+        packed = {key: self._packed(own) for key, own in {id(s): s for s in settings}.items()}
+        self._options.write(slots, np.array([packed[id(own)] for own in settings]))
+        each = settings if len(settings) > 1 else list(settings) * len(slots)
+        self.settings.update(zip(slots.tolist(), each, strict=True))
+
+    def admit(self, entries: Entries) -> None:
+        """Give the streams the fields that are new."""
+        grown = entries.totals > entries.known
+        if grown.any():
+            slots, totals = entries.slots[grown], entries.totals[grown]
+            self._make_room(slots, totals)
+            places = np.arange(totals.sum()) - np.repeat(np.cumsum(totals) - totals, totals)
+            is_new = places >= np.repeat(entries.known[grown], totals)
+            self._store.clear(self.slots.lists.joined(slots)[is_new])
+        self.keys.admit(entries)
 
     def reset(self, slot: int) -> None:
-        table = self._tables.fields.get(slot)
-        states = table.states if table else self._tables.streams[slot : slot + 1]
-        clocks = states["intake"]["clock"]
-        clocks["broken"] = True
+        fields = np.array(self.slots.lists[slot])
+        intakes = self._store.intakes.read(fields)
+        _records(intakes, FieldIntake.dtype)["intake"]["clock"]["broken"] = True
+        self._store.intakes.write(fields, intakes)
 
     def release(self, slot: int) -> None:
-        self._settings.pop(slot, None)
-        self._tables.fields.pop(slot, None)
+        del self.settings[slot]
+        self.keys.assign(slot, [])
+        self.slots.release(slot)
 
-    def export(self, slot: int) -> StreamState:
-        table = self._tables.fields.get(slot)
-        keys, fields = table.export() if table else ([], np.zeros(0, NamedField.dtype))
-        return StreamState(self._numbers[slot].copy().view(Stream.dtype), keys, fields)
+    def head(self, slot: int) -> Record:
+        """An array of one."""
+        if not self.are_home(np.array(slot)):
+            raise ValueError(f"slot {slot} has its home on another rank")
+        return _records(self._heads.read(np.array([slot])), HEAD)
 
     @contextmanager
-    def paused(self, slots: NDArray[np.int32]) -> Iterator[None]:
-        learning = self._tables.options["learning"]
-        own, learning[slots] = learning[slots], False
-        try:
-            yield
-        finally:
-            learning[slots] = own
+    def marks(self, slot: int) -> Iterator[Record]:
+        """To change in place."""
+        head = self._heads.read(chosen := np.array([slot]))
+        yield _records(head, HEAD)["marks"][0]
+        self._heads.write(chosen, head)
 
-    def expect(self, slot: int, mark: Expected) -> None:
-        own = self._tables.streams["marks"][slot]
-        own["latest"][:] = [self._packed(slot, mark), *own["latest"][:-1].tolist()]
-        own["count"] = min(max(own["count"], 0) + 1, marks.MARKS)
+    def field(self, slot: int, place: int) -> Record:
+        """An array of one NamedField."""
+        chosen = np.array([self.slots.lists[slot][place]])
+        return _records(self._store.read(chosen), NamedField.dtype)
 
-    def unexpect(self, slot: int, mark: Expected) -> None:
-        own = self._tables.streams["marks"][slot]
-        held, packed = own["latest"].tolist(), self._packed(slot, mark)
-        # By side and score if need be, since the stream may have gained fields or been converted.
-        alike = [each for each in held if (each[0], each[3]) == (packed[0], packed[3])]
-        if alike:
-            held.remove(min(alike, key=lambda each: abs(each[4] - packed[4])))
-            own["latest"][:] = [*held, (0, 0, 0, 0.0, 0.0, False)]
+    def close(self) -> None:
+        for rows in (self._heads, self._options, self._store.intakes, self._store.fields):
+            rows.close()
 
-    def _packed(self, slot: int, mark: Expected) -> tuple[int, int, int, float, float, bool]:
-        table = self._tables.fields.get(slot)
-        places = table.places if table else {PLAIN_KEY: 0}
-        place = places.get((mark.field or "", int(Kind.NUMBER)), marks.ANY_FIELD)
-        place = 0 if len(places) == 1 else place
-        # Among several fields, a value says nothing without its name.
-        has_value = math.isfinite(mark.value) and place != marks.ANY_FIELD
-        value = min(max(mark.value, -LARGEST), LARGEST) if has_value else 0.0
-        return mark.side, mark.reason, place, odds_of(mark.peak), value, has_value
+    def _make_room(self, slots: NDArray[np.int64], fields: NDArray[np.int64]) -> None:
+        for rows in (self._heads, self._options):
+            rows.grow(int(slots.max()) + 1)
+        self.slots.resize(slots, fields)
+        self._store.grow(self.slots.top)
 
-    def cadence(self, slot: int, field: str | None) -> float:
-        return float(self._numeric(slot, field)["intake"]["clock"]["now"]["cadence"][0])
+    def _packed(self, settings: Settings) -> NDArray[np.int64]:
+        if (zone := settings.time_zone) not in self._zone_rows:
+            first, self._zones = len(self._zones), np.concatenate([self._zones, zone_table(zone)])
+            self._zone_rows[zone] = range(first, len(self._zones))
+            self._put_zones()
+        pair = np.repeat(_words(pack(settings, self._zone_rows[zone], self._removed)), 2, axis=0)
+        _records(pair, Options.dtype)["learning"][1] = False
+        return pair.ravel()
 
-    def forecast(self, slot: int, ahead: NDArray[np.int64], field: str | None) -> Forecast:
-        state = self._numeric(slot, field)
-        clock, counter = state["intake"]["clock"][0], state["intake"]["counter"][0]
-        now = clock["now"]
-        seconds = ahead * now["cadence"]
-        if not 0 < seconds[-1] <= MAX_FORECAST_SECONDS:
-            raise ValueError("a forecast may reach ten years ahead at most")
-        times, local = np.full(len(ahead), NO_TIME), now["local"] + seconds
-        if now["timed"]:
-            times = round(clock["last"] * 1e6) + np.rint(seconds * 1e6).astype(np.int64)
-            local = clock["last"] + seconds
-            if (name := self._settings[slot].time_zone) != "UTC":
-                starts, offsets = zone_table(name).T
-                local += offsets[np.maximum(np.searchsorted(starts, local, "right") - 1, 0)]
-        out, parts = np.empty((3, len(ahead))), (state["field"].copy(), state["intake"].copy())
-        line = pace_of(state["field"]["numbers"][0], now, bool(counter["unit"]))
-        forecast(parts[0], parts[1], line, ahead, local, out)
-        out = out.clip(*self._settings[slot].known_range or (-np.inf, np.inf))
-        return Forecast(times, out[0], out[1], out[2], float(counter["last"]))
-
-    def _numeric(self, slot: int, field: str | None) -> Record:
-        """An array of one numeric field's state, once it has learned enough to forecast."""
-        table, states, place = self._tables.fields.get(slot), self._tables.streams, slot
-        options = self._tables.options.view(np.recarray)[slot]
-        if not is_warm(options, states["learned"][slot], states["seconds"][slot]):
-            raise ValueError("a stream has no forecast until it has learned through its warm-up")
-        names = [n for n, kind in (table.places if table else [PLAIN_KEY]) if kind == Kind.NUMBER]
-        if not names:
-            raise ValueError("the stream has no numeric field to forecast")
-        if field not in names and (field is not None or len(names) > 1):
-            shown = ", ".join(sorted(names)[:10]) + (", …" if len(names) > 10 else "")
-            raise ValueError(f"name the field to forecast, one of: {shown}")
-        if table:
-            states, place = table.states, table.places[field or names[0], int(Kind.NUMBER)]
-        return states[place : place + 1]
-
-    def is_quick(self, slots: NDArray[np.int32]) -> bool:
-        return self._tables.fields.keys().isdisjoint(slots.tolist())
-
-    def device_program(self, slots: NDArray[np.int32]) -> DeviceProgram | None:
-        if (tables := self._tables).named[slots].any():
-            return None
-        return DeviceProgram(tables.streams, tables.options, tables.zones)
-
-    def check(self, points: Points) -> dict[int, int]:
-        named = self._gather(points).items()
-        return {int(points.slots[i]): table.models_with(own.keys) for i, (table, own) in named}
-
-    def begin(self, points: Points, models: ModelSlots) -> BatchScoring:
-        named = self._gather(points)
-        for index, (table, _) in named.items():
-            self._adopt(int(points.slots[index]), table)
-        entries = {index: entries for index, (_, entries) in named.items()}
-        return BatchScoring(self._shape.input_words, self._tables, models, points, entries)
-
-    def _gather(self, points: Points) -> dict[int, tuple[FieldTable, Entries]]:
-        """The entries of a batch's streams of named fields, by position."""
-        slots, offsets = points.slots, points.offsets
-        if points.fields is None and not self._tables.fields:
-            return {}
-        is_named = self._tables.named[slots]
-        if points.fields is not None:
-            is_named |= np.diff(points.fields.offsets[offsets]) > 0
-        named = {}
-        for index in np.flatnonzero(is_named).tolist():
-            slot = int(slots[index])
-            table = self._tables.fields.get(slot) or self._promoted(slot)
-            entries = gather(points, offsets[index], offsets[index + 1], self._settings[slot])
-            named[index] = table, entries
-        return named
-
-    def _promoted(self, slot: int) -> FieldTable:
-        """A table that carries on from the slot's plain numbers."""
-        table, stream = FieldTable(self._settings[slot]), self._tables.streams[slot : slot + 1]
-        if stream["points"][0]:
-            field = np.zeros(1, NamedField.dtype)
-            for part in _PLAIN_PARTS:
-                field[part] = stream[part]
-            field["judged"] = True
-            table.load([PLAIN_KEY], field)
-        return table
-
-    def _adopt(self, slot: int, table: FieldTable) -> None:
-        if not self._tables.named[slot]:
-            for part in _PLAIN_PARTS:
-                self._tables.streams[part][slot] = np.zeros((), Stream.dtype[part])
-            self._install(slot, self._settings[slot], table)
-
-    def _install(self, slot: int, settings: Settings, table: FieldTable | None) -> None:
-        tables = self._tables
-        if settings.time_zone not in self._zone_rows:
-            first = len(tables.zones)
-            tables.zones = np.concatenate([tables.zones, zone_table(settings.time_zone)])
-            self._zone_rows[settings.time_zone] = range(first, len(tables.zones))
-        tables.options[slot] = pack(settings, self._zone_rows[settings.time_zone], self._removed)[0]
-        tables.named[slot] = table is not None
-        tables.fields.pop(slot, None)
-        if table is not None:
-            tables.fields[slot] = table
-        self._settings[slot] = settings
+    def _put_zones(self) -> None:
+        with self._device.queue(ENCODING):
+            self._device_zones = self._device.put(self._zones).reshape(self._zones.shape)

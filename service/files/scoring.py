@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from colonnade.kernels.devices import free_bytes, model_bytes, open_engine
 from colonnade.kernels.presets import PRESETS
 from colonnade.kernels.threads import core_count
-from colonnade.service.detect.device import batches
 from colonnade.service.detect.learned.encoder import LearnedEncoder
-from colonnade.service.detect.pool import StreamPool
+from colonnade.service.detect.pool import StreamPool, fills_a_gpu, state_bytes
 from colonnade.service.files.names import respelt
 from colonnade.service.files.ordering import RUN_CELLS, InputFile, Run
 from colonnade.service.types.points import NO_TIME, Fields, Kind, Points, Scores
@@ -21,6 +20,7 @@ from colonnade.service.types.settings import Settings
 _BATCH_CELLS = 1 << 21
 _STREAMS_PER_CORE = 4
 _GPU_STREAMS = 16_384
+_GPU_CELLS = 1 << 23  # A batch takes about 300 bytes of the card for each.
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,14 @@ def score_files(files: Sequence[InputFile], settings: Settings, device: str) -> 
     shape = PRESETS[settings.model]
     streams = sum(len(file.streams) for file in files)
     useful = _GPU_STREAMS if device == "cuda" else core_count() * _STREAMS_PER_CORE
-    fitting = free_bytes(device) // 2 // model_bytes(shape, device)
+    fitting = free_bytes(device) // 2 // (model_bytes(shape, device) + state_bytes())
     widest = max((len(stream.fields) for file in files for stream in file.streams), default=1)
     slots_at_once = max(1, min(streams, useful, fitting // widest))  # A field may have a model.
-    pool = StreamPool(open_engine(shape, device, slots_at_once * widest), slots_at_once)
+    resident = device == "cuda" and fills_a_gpu(slots_at_once)
+    engine = open_engine(shape, device, slots_at_once * widest)
+    pool = StreamPool(engine, slots_at_once, resident=resident)
     # A lone stream gains nothing from a large batch.
-    cells = _BATCH_CELLS if pool.capacity > 1 else RUN_CELLS
-    if batches.suits_table(pool.engine, batches.LEAST_POINTS, pool.capacity):
-        cells = batches.MOST_POINTS
+    cells = _GPU_CELLS if resident else _BATCH_CELLS if pool.capacity > 1 else RUN_CELLS
     try:
         wanted = named_fields(settings)
         runs = chain.from_iterable(file.runs() for file in files)
@@ -71,7 +71,7 @@ def score_files(files: Sequence[InputFile], settings: Settings, device: str) -> 
             points = _points(batch, slots, wanted)
             yield from _scored(batch, points, pool.score(points))
     finally:
-        pool.engine.close()
+        pool.close()
 
 
 def _batches(runs: Iterable[Run], most_streams: int, most_cells: int) -> Iterator[list[Run]]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from colonnade.kernels.devices import check_room, free_bytes, model_bytes, open_engine
 from colonnade.kernels.shape import ModelShape
 from colonnade.kernels.threads import core_count
-from colonnade.service.detect.pool import StreamPool
+from colonnade.service.detect.pool import StreamPool, fills_a_gpu, state_bytes
 from colonnade.service.tables.columns import Roles, Rows
 from colonnade.service.tables.grouping import PADDING, Groups, gather, group_rows
 from colonnade.service.tables.results import Results
@@ -16,7 +16,7 @@ from colonnade.service.types.points import NO_TIME, Fields, Points
 from colonnade.service.types.settings import Settings
 
 _GPU_STREAMS, _STREAMS_A_CORE = 32_768, 64
-# Each call takes the streams' state to a GPU and back, so calls there are few and large.
+# A GPU overlaps its copies with its work within a call, so calls there are few and large.
 _GPU_CELLS, _HOST_CELLS = 1 << 27, 1 << 21
 _BYTES_A_CELL = 72  # A row's number, a time, a value and their results.
 _LEAST_FILL = 0.75  # Of a rectangle. The rest is padding.
@@ -29,7 +29,8 @@ def order_rows(rows: Rows, roles: Roles) -> Groups:
 
 
 def open_pool(shape: ModelShape, device: str, streams: int, roles: Roles) -> StreamPool:
-    return StreamPool(open_engine(shape, device, streams * len(roles.values)), streams)
+    engine = open_engine(shape, device, streams * len(roles.values))
+    return StreamPool(engine, streams, resident=fills_a_gpu(streams))
 
 
 def score_rows(
@@ -41,7 +42,8 @@ def score_rows(
         return results
     check_room(shape, device, len(roles.values))
     useful = _GPU_STREAMS if device == "cuda" else _STREAMS_A_CORE * core_count()
-    fitting = free_bytes(device) // 2 // (model_bytes(shape, device) * len(roles.values))
+    stream_bytes = (model_bytes(shape, device) + state_bytes()) * len(roles.values)
+    fitting = free_bytes(device) // 2 // stream_bytes
     waves = np.array_split(streams, -(-len(streams) // max(min(useful, fitting), 1)))
     pool = open_pool(shape, device, len(waves[0]), roles)
     try:
@@ -50,7 +52,7 @@ def score_rows(
             pool.open_many(slots, settings)
             score_groups(pool, device, slots, groups.take(wave), rows, results)
     finally:
-        pool.engine.close()
+        pool.close()
     return results
 
 

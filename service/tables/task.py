@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.devices import check_room, choose_device, model_bytes
 from colonnade.kernels.shape import ModelShape
-from colonnade.service.detect.pool import StreamPool
+from colonnade.service.detect.pool import StreamPool, state_bytes
 from colonnade.service.detect.snapshot import Snapshot
 from colonnade.service.tables.columns import NO_STREAM, Roles, Rows, read_rows, require_frame
 from colonnade.service.tables.lanes import buckets
@@ -118,7 +118,7 @@ class _Streams:
     def _with_room(self, more: int) -> StreamPool:
         """Spare slots cost only address space, and outgrowing them moves every stream."""
         job, wanted = self._job, len(self._slots) + more
-        check_room(job.shape, self._device, more * len(job.roles.values))
+        check_room(job.shape, self._device, more * len(job.roles.values), state_bytes())
         if self._pool is None or wanted > self._pool.capacity:
             larger = open_pool(job.shape, self._device, 2 * wanted, job.roles)
             for slot in self._slots.values():
@@ -140,7 +140,7 @@ class _Streams:
 
     def close(self) -> None:
         if self._pool:
-            self._pool.engine.close()
+            self._pool.close()
 
 
 def _by_bucket(names: list[str]) -> dict[int, list[str]]:

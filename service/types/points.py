@@ -113,7 +113,7 @@ class Fields:
 
     def take(self, rows: NDArray[np.integer[Any]]) -> tuple[Self, NDArray[np.int64]]:
         """These rows in this order, and where each of their entries came from."""
-        offsets, origin = _take_runs(self.offsets, rows)
+        offsets, origin = take_runs(self.offsets, rows)
         taken = (self.keys[origin], self.kinds[origin], self.values[origin])
         return type(self)(self.names, offsets, *taken), origin
 
@@ -175,7 +175,7 @@ class Points:
 
     def take(self, streams: NDArray[np.intp]) -> tuple[Self, NDArray[np.int64], NDArray[np.int64]]:
         """These streams' points, and where their rows and their entries came from."""
-        offsets, rows = _take_runs(self.offsets, streams)
+        offsets, rows = take_runs(self.offsets, streams)
         fields, entries = self.fields.take(rows) if self.fields else (None, rows[:0])
         taken = (self.timestamps[rows], self.values[rows], fields)
         return type(self)(self.slots[streams], offsets, *taken), rows, entries
@@ -196,6 +196,15 @@ class Scores:
     upper: NDArray[np.float64]
     flags: NDArray[np.uint8]  # What `replay_alerts` needs besides the score.
     contributions: NDArray[np.float64] | None = None  # One for each entry of `Points.fields`.
+
+    @classmethod
+    def blank(cls, shape: tuple[int, ...]) -> Self:
+        """Untouched memory, so that the threads that fill it share the cost of the first touch."""
+        return cls(*(np.empty(shape, kind) for kind in "Bdd??BdddB"))
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """Those that have an element for each row."""
+        return {name: column for name, column in vars(self).items() if name != "contributions"}
 
     @classmethod
     def missing(cls, points: Points) -> Self:
@@ -221,7 +230,7 @@ class Scores:
                 getattr(self, name)[entries if name == "contributions" else rows] = column
 
 
-def _take_runs(
+def take_runs(
     offsets: NDArray[np.int64], runs: NDArray[np.integer[Any]]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The offsets of these runs laid end to end, and where each element came from."""

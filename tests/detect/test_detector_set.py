@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import colonnade
-from colonnade.service.detect import pipeline
+from colonnade.service.detect import batch
+from colonnade.service.detect.device.host import Host
 from colonnade.service.detect.results import ScoredPoint
 from support.models import DEVICES
 
@@ -30,8 +31,8 @@ def alone(column, times=TIMES, **settings):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("settings", [{"seed": 3}, {"model": "default"}])
 def test_each_column_equals_a_detector(monkeypatch, device, settings):
-    monkeypatch.setattr(pipeline, "BLOCK_STREAMS", 2)
-    monkeypatch.setattr(pipeline, "BLOCK_POINTS", 300)
+    monkeypatch.setattr(batch, "BLOCK_STREAMS", 2)
+    monkeypatch.setattr(Host, "chunk_points", 300)
     times = TIMES[:, None] + 3600 * np.arange(5)
     result = colonnade.DetectorSet(device=device, **settings).score(VALUES, times)
     assert result.status.shape == VALUES.shape and result.is_anomaly[350, 1]

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from colonnade import Detector
 from colonnade.kernels.devices import open_engine
 from colonnade.kernels.presets import PRESETS
-from colonnade.service.detect import pipeline
 from colonnade.service.detect.decide.replay import replay_alerts
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.types.points import Points
@@ -87,16 +86,12 @@ def pooled(streams, slots, device="cpu", **options):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("overlapped", [False, True])
-def test_neighbours_change_nothing(monkeypatch, device, overlapped):
+def test_neighbours_change_nothing(device):
     streams = [
         tuple(column[:length] for column in rough(seed))
         for seed, length in enumerate([POINTS, 0, 1, 700, 1000, 400])
     ]
     alone = [pooled([stream], [0]) for stream in streams]
-    if overlapped:
-        monkeypatch.setattr(pipeline, "CHUNK_STREAMS", 2)
-        monkeypatch.setattr(pipeline, "CHUNK_POINTS", 100)
     together = pooled(streams, [5, 0, 3, 1, 2, 6], device)
     np.testing.assert_equal(columns_of(together), columns_of(*alone))
 

@@ -5,7 +5,7 @@ import pytest
 
 from colonnade.kernels.devices import open_engine
 from colonnade.kernels.presets import PRESETS
-from colonnade.service.detect.model_slots import Budget, ModelSlots, NoRoom
+from colonnade.service.detect.model_slots import Budget, NoRoom, Slots
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.types.points import Points
 from colonnade.service.types.settings import Settings
@@ -60,15 +60,18 @@ def test_streams_opened_together_equal_those_opened_alone():
     assert together.models.used == 2
 
 
-def test_the_lowest_slots_go_first_and_a_refusal_changes_nothing():
-    slots = ModelSlots(open_engine(PRESETS["small"], "cpu", 6), 4, 1, Budget(100))
-    assert slots.resize({0: 2, 1: 3}) == {0: [0, 1], 1: [2, 3, 4]}
+def test_the_lowest_slots_of_a_streams_home_go_first_and_a_refusal_changes_nothing():
+    budget, engine = Budget(100), open_engine(PRESETS["small"], "cpu", 12)
+    slots = Slots(engine, 4, 10, budget, homes=2)
+    slots.resize(np.array([0, 1, 2]), np.array([2, 3, 2]))
+    assert [slots.lists[stream] for stream in range(4)] == [[0, 2], [1, 3, 5], [4, 6], []]
     slots.release(0)
     with pytest.raises(NoRoom):
-        slots.resize({1: 4, 2: 3})
-    assert slots.resize({1: 4}) == {1: [0]}
+        budget.make_room({slots: 6})
+    slots.resize(np.array([2, 3]), np.array([3, 1]))
     slots.close_gaps()
-    assert (slots.of(1), slots.held) == ([2, 3, 1, 0], 4)
-    assert slots.counts(np.int32([0, 1])).tolist() == [0, 4]
-    slots.release(1)
+    assert slots.lists.joined(np.array([3, 0, 2])).tolist() == [7, 4, 2, 0]
+    assert (slots.held, slots.top) == (7, 8)
+    for stream in (1, 2, 3):
+        slots.release(stream)
     assert slots.held == 0

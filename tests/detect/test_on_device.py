@@ -1,7 +1,8 @@
-"""Encoding and judging on a GPU give the host's bits, in results and in state."""
+"""A GPU and a sharded group give the bits of one host, in results and in state."""
 
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,47 +10,102 @@ import pytest
 from colonnade.kernels.devices import open_engine
 from colonnade.kernels.engine import DeviceError
 from colonnade.kernels.presets import PRESETS
-from colonnade.service.detect.device import batches, ptx, scoring
-from colonnade.service.types.points import Points
-from support.host_card import HostBuffer, pretend_to_be_a_gpu
-from support.varied_streams import assert_same_bits, outcome_on
+from colonnade.service.detect.device import ptx
+from colonnade.service.detect.device.host import Host
+from colonnade.service.detect.pool import StreamPool
+from colonnade.service.types.settings import Settings
+from support.ranks import run_ranks
+from support.varied_streams import (
+    assert_same_bits,
+    joined_outcome,
+    live_through,
+    mixed_points,
+    plain_outcome,
+)
+
+STREAMS = 11
 
 
-@pytest.fixture
-def small_chunks(monkeypatch):
-    monkeypatch.setattr(batches, "STREAMS_A_CORE", 0)
-    monkeypatch.setattr(batches, "CHUNK_POINTS", 2000)
+@pytest.fixture(scope="module")
+def expected():
+    outcome = joined_outcome([live_through(None, "cpu", STREAMS)])
+    assert outcome["is_anomaly"].any() and outcome["contributions"].any()
+    return outcome
 
 
-def test_the_loop_equals_the_host_and_assembles(monkeypatch, small_chunks, tmp_path):
-    expected = outcome_on("cpu", 1500, 12)
-    card = pretend_to_be_a_gpu(monkeypatch)
-    monkeypatch.setattr(scoring, "IN_PLACE_STREAMS", 0)  # A worker's tests judge in place.
-    assert_same_bits(outcome_on("cpu", 1500, 12), expected)
-    assert len(card.launched) == 5
-    for function, types in card.launched.items():
-        (tmp_path / "kernel.ptx").write_text(ptx.load_ptx(function, types))
-        if shutil.which("ptxas"):
-            subprocess.run(["ptxas", "-O0", "-arch=sm_90", "kernel.ptx"], cwd=tmp_path, check=True)
+def test_streams_of_fields_give_together_what_they_give_alone(expected):
+    assert_same_bits(joined_outcome([live_through(None, "cpu", STREAMS, False)]), expected)
+
+
+@pytest.mark.parametrize(
+    ("transport", "ranks"),
+    [("cpu", 2), *(pytest.param("lsa", ranks, marks=pytest.mark.gpu) for ranks in (2, 3))],
+)
+def test_each_stream_is_judged_on_its_home_rank(expected, transport, ranks):
+    arguments = "cpu" if transport == "cpu" else "cuda", STREAMS
+    by_rank = run_ranks(live_through, ranks, transport, args=arguments, patience=60, timeout=280)
+    assert_same_bits(joined_outcome(by_rank), expected)
+    for rank, (_, snapshots) in enumerate(by_rank):
+        held = [len(snapshot.state.stream) for snapshot in snapshots[::-1]]
+        assert held == [slot % ranks == rank for slot in range(STREAMS)]
+
+
+@pytest.mark.gpu
+def test_a_gpu_equals_the_host_for_streams_of_all_kinds(expected):
+    assert_same_bits(joined_outcome([live_through(None, "cuda", STREAMS)]), expected)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("rows", "streams", "chunk"), [(900, 15, 4000), (6000, 40, 20_000), (900, 3000, 600_000)]
+    ("rows", "streams", "chunk", "in_place"),
+    [(900, 15, 4000, 4096), (6000, 40, 20_000, 0), (900, 3000, 600_000, 0)],
 )
-def test_a_gpu_equals_the_host(monkeypatch, small_chunks, rows, streams, chunk):
-    monkeypatch.setattr(batches, "CHUNK_POINTS", chunk)
-    monkeypatch.setattr(scoring, "IN_PLACE_STREAMS", streams - 1)  # The second batch has fewer.
-    calls, run = [], batches.run
-    monkeypatch.setattr(batches, "run", lambda *arguments: calls.append(run(*arguments)))
-    assert_same_bits(outcome_on("cuda", rows, streams), outcome_on("cpu", rows, streams))
-    assert len(calls) == 2
+def test_a_gpu_equals_the_host_for_tables(monkeypatch, rows, streams, chunk, in_place):
+    from colonnade.service.detect.device import card
+
+    monkeypatch.setattr(card, "CHUNK_POINTS", chunk)
+    monkeypatch.setattr(card, "IN_PLACE_STREAMS", in_place)
+    assert_same_bits(plain_outcome("cuda", rows, streams), plain_outcome("cpu", rows, streams))
+
+
+@pytest.mark.gpu
+def test_state_stays_on_the_card(monkeypatch):
+    from colonnade.kernels.gpu.rows import DeviceRows
+
+    pool = StreamPool(open_engine(PRESETS["small"], "cuda", 20), 5)
+    pool.open_many(np.arange(5), Settings())
+    pool.score(mixed_points([3, 4], 0, [2, 2]))
+    for owner, name in ((DeviceRows, "read"), (DeviceRows, "write"), (Host, "launch")):
+        monkeypatch.delattr(owner, name)
+    assert np.isfinite(pool.score(mixed_points([3, 4], 2, [1, 1])).anomaly_score).all()
+
+
+def test_the_steps_compile_for_a_gpu(monkeypatch, tmp_path):
+    launched = {}
+
+    def noting(method, skipped):
+        def noted(host, kernel, offsets, *arguments):
+            launched[kernel.on_gpu] = ptx.type_of(arguments[skipped:])
+            method(host, kernel, offsets, *arguments)
+
+        return noted
+
+    monkeypatch.setattr(Host, "launch", noting(Host.launch, 0))
+    monkeypatch.setattr(Host, "judge", noting(Host.judge, 2))
+    pool = StreamPool(open_engine(PRESETS["small"], "cpu", 20), 5)
+    pool.open_many(np.arange(5), Settings())
+    pool.score(mixed_points([3, 4], 0, [2, 2]))
+    assert len(launched) == 5
+    for function, types in launched.items():
+        (tmp_path / "kernel.ptx").write_text(code := ptx.load_ptx(function, types))
+        assert ("barrier.sync" in code) == ("judge" in function.__name__)
+        if shutil.which("ptxas"):
+            subprocess.run(["ptxas", "-O0", "-arch=sm_90", "kernel.ptx"], cwd=tmp_path, check=True)
 
 
 def test_parameters_are_laid_out_as_numba_passes_arrays():
-    array = HostBuffer(np.zeros((5, 3), np.uint32))
-    array.address = 64
-    assert ptx.parameters(9, 2, (array, 7)) == (9, 2, 0, 0, 15, 4, 64, 5, 3, 12, 4, 7)
+    array = SimpleNamespace(address=64, shape=(5, 3), dtype=np.dtype(np.uint32))
+    assert ptx.parameters(((array, 7), 8)) == [0, 0, 15, 4, 64, 5, 3, 12, 4, 7, 8]
 
 
 def test_code_that_would_round_otherwise_is_refused():
@@ -57,21 +113,4 @@ def test_code_that_would_round_otherwise_is_refused():
         numbers[thread] = numbers[thread] % 0.3
 
     with pytest.raises(DeviceError, match="cannot run exactly"):
-        ptx.compile_ptx(wrap, ptx.signature((HostBuffer(np.zeros(1)),)))
-
-
-def test_only_batches_of_many_long_streams_go_to_the_device(monkeypatch):
-    engine = open_engine(PRESETS["small"], "cpu", 1)
-    many = batches.STREAMS_A_CORE * batches.core_count()
-
-    def suits(lengths):
-        offsets = np.cumsum([0, *lengths])
-        rows = np.zeros(offsets[-1])
-        return batches.suits_points(engine, Points(np.zeros(len(lengths)), offsets, rows, rows))
-
-    assert not suits([100] * many)
-    pretend_to_be_a_gpu(monkeypatch)
-    assert suits([100] * many)
-    assert not any(map(suits, ([], [1] * many, [100] * (many - 1), [100] * many + [1000])))
-    monkeypatch.setattr(engine, "spare_bytes", lambda: 1 << 30)
-    assert not suits([100] * many)
+        ptx.compile_ptx(wrap, ptx.type_of((np.zeros(1),)))

@@ -17,17 +17,18 @@ def search_on_gpu(memories, offsets, values, is_joined):
     import cupy
 
     records = np.zeros(len(memories), [("before", "f8"), ("memory", RECALL), ("after", "f8", 2)])
-    records["memory"] = memories
+    records["memory"], order = memories[::-1], np.arange(len(memories))[::-1].copy()
     firsts = np.arange(0, np.diff(offsets).max() + LAG, LAG)[:, None]
     bounds = np.minimum(offsets[:-1] + firsts, offsets[1:])
-    arrays = records, bounds, values, is_joined, np.zeros(len(values), FOUND)
+    arrays = records, order, bounds, values, is_joined, np.zeros(len(values), FOUND)
     on_device = [cupy.asarray(array.view(np.uint8)) for array in arrays]
-    at, bounds_at, *by_point = (array.data.ptr for array in on_device)
+    at, order_at, bounds_at, *by_point = (array.data.ptr for array in on_device)
     for row in range(bounds_at, bounds_at + bounds[:-1].nbytes, bounds.strides[0]):
-        gpu.search_on_device(at + 8, records.itemsize, len(records), row, *by_point)
+        by_stream = order_at, row, row + bounds.strides[0]
+        gpu.search_on_device(at + 8, records.itemsize, len(records), *by_stream, *by_point)
     records = on_device[0].get().view(records.dtype)
     assert not records["before"].any() and not records["after"].any()
-    return records["memory"].copy(), on_device[-1].get().view(FOUND)
+    return records["memory"][::-1].copy(), on_device[-1].get().view(FOUND)
 
 
 def compare(memories, streams, lengths):

@@ -1,12 +1,13 @@
 """What the detector is compared with: other detectors, and stand-ins for its model."""
 
+from typing import Any, NoReturn
+
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.kernels.engine import Activity, Batch
 from colonnade.kernels.jit import jit
-from colonnade.kernels.shape import ModelShape
-from colonnade.kernels.state import ModelState
+from colonnade.kernels.shape import ModelShape, Shard
 from colonnade.service.detect.recall.memory import BLOCK, LENGTH, SLOTS
 
 Z_WINDOW = 500
@@ -70,6 +71,8 @@ def matrix_profile(values: NDArray[np.float64]) -> NDArray[np.float64]:
 class NoModel:
     """An engine that expects everything, which leaves the detector its other signals."""
 
+    shard, device_id = Shard(), None
+
     def __init__(self, shape: ModelShape, capacity: int) -> None:
         self.shape, self.capacity = shape, capacity
 
@@ -90,11 +93,10 @@ class NoModel:
     def close(self) -> None:
         """There is nothing to give back."""
 
-    def export(self, slot: int) -> ModelState:
-        raise TypeError("a stand-in for the model has no state to export")
+    def _refuse(self, *arguments: Any) -> NoReturn:
+        raise TypeError("a stand-in for the model has no state to move, export or load")
 
-    def load(self, slot: int, state: ModelState) -> None:
-        raise TypeError("a stand-in for the model cannot load one")
+    move = export = export_many = load = load_many = _refuse
 
 
 class CountTable(NoModel):

@@ -40,7 +40,7 @@ def _feed(pool: StreamPool, series: Series, rows: slice) -> None:
 
 def day_ahead(runner: Runner, corpus: Sequence[Series], name: str) -> Outcome:
     """Each day is forecast at its start. Points labelled then, or a day before, are left out."""
-    pool, ratios = StreamPool(runner.make_engine(runner.shape, 1)), []
+    pool, ratios = StreamPool(runner.make_engine(runner.shape, 1), resident=False), []
     for series in corpus:
         pool.open(0, runner.settings)
         times, values, healthy = series.timestamps, series.values, _healthy(series)
@@ -60,7 +60,7 @@ def day_ahead(runner: Runner, corpus: Sequence[Series], name: str) -> Outcome:
         if ours:
             tiny = 1e-9 * np.nanmax(np.abs(values)) + 1e-300
             ratios.append((np.median(ours) + tiny) / (np.median(yesterdays) + tiny))
-    pool.engine.close()
+    pool.close()
     measure = "median error over yesterday's, median stream"
     result = float(np.median(ratios))
     return Outcome(f"a day-ahead forecast, {name}", measure, result, "< 1", result < 1)
@@ -77,7 +77,7 @@ def generated_streams(trials: Trials) -> Iterator[Outcome]:
         yield band_cover(runner, [cycle], f"daily cycle, {pace}")
     for kind in generated.NOISES:
         yield band_cover(runner, [generated.noise(rng, 60, kind, 10)], f"{kind} noise")
-    pool = StreamPool(runner.make_engine(runner.shape, 1))
+    pool = StreamPool(runner.make_engine(runner.shape, 1), resident=False)
     for days, noise, swing in (
         (1, 0.05, 0),
         (3.5, 0.01, 0),
@@ -107,4 +107,4 @@ def generated_streams(trials: Trials) -> Iterator[Outcome]:
             errors.append(abs((full - series.timestamps[-1]) / DAY / 4 - 1))
         scenario = f"a day at 8 after {before} a day, noise {noise:g}, daily swing {swing:g}"
         yield at_most(scenario, "worst error in the time left", max(errors), 0.25)
-    pool.engine.close()
+    pool.close()

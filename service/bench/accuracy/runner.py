@@ -14,7 +14,7 @@ from colonnade.kernels.presets import PRESETS
 from colonnade.kernels.shape import ModelShape
 from colonnade.service.bench.accuracy.corpora import Series
 from colonnade.service.detect.decide.replay import replay_alerts
-from colonnade.service.detect.pool import StreamPool
+from colonnade.service.detect.pool import StreamPool, fills_a_gpu
 from colonnade.service.types.points import Fields, Points, Scores
 from colonnade.service.types.settings import Sensitivity, Settings
 
@@ -44,15 +44,14 @@ class Runner:
         room = max(SEGMENTS_AT_ONCE // (self.shape.columns * self.shape.segments_per_column), 1)
         fields = corpus[0].values[0].size
         streams = min(len(corpus), max(room // fields, 1))
-        pool = StreamPool(
-            self.make_engine(self.shape, streams * fields), streams, removed=self.removed
-        )
+        engine = self.make_engine(self.shape, streams * fields)
+        pool = StreamPool(engine, streams, removed=self.removed, resident=fills_a_gpu(streams))
         results = []
         try:
             for first in range(0, len(corpus), pool.capacity):
                 results += self._score_together(pool, corpus[first : first + pool.capacity])
         finally:
-            pool.engine.close()
+            pool.close()
         return results
 
     def _score_together(self, pool: StreamPool, corpus: Sequence[Series]) -> list[Scores]:

@@ -13,8 +13,8 @@ from colonnade.kernels.presets import PRESETS
 from colonnade.kernels.threads import core_count
 from colonnade.service.bench.kernel.figures import Figure
 from colonnade.service.detect.detector_set import DetectorSet, SetResult
+from colonnade.service.detect.pool import state_bytes
 from colonnade.service.detect.results import ScoredPoint
-from colonnade.service.detect.stream import Stream
 from colonnade.service.types.points import Points
 from colonnade.service.types.settings import Settings
 
@@ -26,13 +26,12 @@ _HOST_BYTES_A_POINT = 64  # A time, a value and their results.
 def host(points: Points, most_streams: int | None = None) -> Iterator[Figure]:
     """Stream `s` takes file `s` modulo the number of files, each point with its own time."""
     settings, files = Settings(), len(points.slots)
-    state = Stream.dtype.itemsize
-    size = model_bytes(PRESETS[settings.model], "cuda") + state
+    size = model_bytes(PRESETS[settings.model], "cuda") + state_bytes()
     values = points.values.reshape(files, -1).T
     times = points.timestamps.reshape(files, -1).T.astype("datetime64[us]")
     fitting = min(
         free_bytes("cuda") // 2 // size,
-        free_bytes("cpu") // 2 // (state + _HOST_BYTES_A_POINT * len(values)),
+        free_bytes("cpu") // 2 // (_HOST_BYTES_A_POINT * len(values)),
     )
     streams = max(min(most_streams or STREAMS, STREAMS, fitting), 1)
     sources = np.arange(streams) % files

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from importlib.util import find_spec
+from itertools import pairwise
 from statistics import median
 
 import numpy as np
@@ -30,7 +31,8 @@ def on_gpu(points: Points, most_streams: int | None) -> Iterator[Figure]:
         files, steps = values.shape
         room = free_bytes("cuda") // 2 // (steps * (FOUND.itemsize + 9) + RECALL.itemsize)
         streams = max(min(most_streams or STREAMS, STREAMS, room), 1)
-        sources = cupy.arange(streams) % files
+        records = cupy.arange(streams, dtype=np.int64)
+        sources = records % files
         table, is_joined = cupy.asarray(values)[sources], cupy.ones((streams, steps), np.bool_)
         bounds = cupy.asarray(np.r_[0:steps:LAG, steps][:, None] + np.arange(streams) * steps)
         found = cupy.zeros((streams, steps * FOUND.itemsize), np.uint8)
@@ -39,10 +41,9 @@ def on_gpu(points: Points, most_streams: int | None) -> Iterator[Figure]:
             memories = cupy.asarray(start.view(np.uint8).reshape(files, -1))[sources]
             by_point = table.data.ptr, is_joined.data.ptr, found.data.ptr
             began.record()
-            for row in bounds[:-1]:
-                search_on_device(
-                    memories.data.ptr, RECALL.itemsize, streams, row.data.ptr, *by_point
-                )
+            for begins, ends in pairwise(bounds):
+                by_stream = records.data.ptr, begins.data.ptr, ends.data.ptr
+                search_on_device(memories.data.ptr, RECALL.itemsize, streams, *by_stream, *by_point)
             ended.record()
             ended.synchronize()
             seconds.append(cupy.cuda.get_elapsed_time(began, ended) / 1e3)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from colonnade.service.detect.conversion import layouts
 from colonnade.service.detect.conversion.first import convert_first
 from colonnade.service.detect.conversion.second import convert_second
-from colonnade.service.detect.fields import FieldKey
+from colonnade.service.detect.keys import FieldKey
 from colonnade.service.detect.records import read_records
 from colonnade.service.detect.stream import NamedField, Stream, StreamState
 

@@ -1,10 +1,10 @@
-"""A GPU as the scoring loop uses it: buffers, launches, and copies that overlap with both."""
+"""A GPU as a Device. Its streams' state stays on it, and a thread takes each stream."""
 
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
 from typing import Any
@@ -13,13 +13,27 @@ import cupy
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from colonnade.kernels.threads import core_count
+from colonnade.kernels.gpu.rows import DeviceRows
+from colonnade.service.detect import plain_steps
 from colonnade.service.detect.device import ptx
+from colonnade.service.detect.device.copies import copier_of
+from colonnade.service.detect.device.interface import ENCODING, JUDGING
+from colonnade.service.detect.device.threads import Kernel
+from colonnade.service.detect.device.tiles import tiled_shape
+from colonnade.service.detect.field import Field
 from colonnade.service.detect.recall.gpu import search_on_device
+from colonnade.service.detect.tables import Searches, Steps, Tables
 
-_STACK_LIMIT = cupy.cuda.runtime.cudaLimitStackSize
-_PIECE_BYTES = 4 << 20  # What a thread copies at once, through its own pinned memory.
+CHUNK_POINTS = 1 << 23
+IN_PLACE_STREAMS = 4096  # So few fit in the caches, and gain nothing from local memory.
 WARPS = 8  # In a block. A thread may take 255 registers, and a multiprocessor has 65,536.
+
+_CARD_BYTES_A_POINT = 8192  # Four chunks are under way, and then take a tenth of the card at most.
+# For a tiled judge's local memory. The driver reserves it for each thread that the card can hold.
+_LOCAL_BYTES = Field.dtype.itemsize + 2048
+_STACK_LIMIT = cupy.cuda.runtime.cudaLimitStackSize
+_loading = threading.Lock()
+_loaded: dict[tuple[int, ptx.Threaded], Any] = {}  # Ranks on one card share their code.
 
 
 @dataclass(frozen=True)
@@ -29,35 +43,66 @@ class Buffer:
     memory: Any
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    arriving: tuple[Future[None], ...] = ()
 
     @property
     def address(self) -> int:
         return int(self.memory.ptr)
 
-    def viewed(self, shape: tuple[int, ...], dtype: DTypeLike) -> "Buffer":
-        return Buffer(self.memory, shape, np.dtype(dtype))
+    def reshape(self, shape: tuple[int, ...]) -> "Buffer":
+        return replace(self, shape=shape)
 
     def array(self) -> Any:
         return cupy.ndarray(self.shape, self.dtype, self.memory)
 
 
-class Card:
-    """Work goes on the queue last entered. Keep a buffer until all work on it has ended."""
+class CardRows:
+    def __init__(self, card: "Card", kind: np.dtype[np.void], most: int) -> None:
+        self._queue, self._words = card.queue, kind.itemsize // 8
+        with self._queue(ENCODING):
+            self._rows = DeviceRows(kind.itemsize, most, "records")
+            self.array = Buffer(self._rows.pointer(0), (most,), kind)
 
+    def grow(self, rows: int) -> None:
+        with self._queue(ENCODING):
+            self._rows.grow(rows)
+
+    def trim(self, rows: int) -> None:
+        with self._queue(ENCODING):
+            self._rows.trim(rows)
+
+    def read(self, chosen: NDArray[Any]) -> NDArray[np.int64]:
+        with self._queue(ENCODING):
+            return self._rows.read(chosen, self._words)
+
+    def write(self, chosen: NDArray[Any], words: NDArray[np.int64]) -> None:
+        with self._queue(ENCODING):
+            self._rows.write(chosen, words)
+
+    def clear(self, chosen: NDArray[Any]) -> None:
+        self.write(chosen, np.zeros((1, self._words), np.int64))
+
+    def close(self) -> None:
+        with self._queue(ENCODING):
+            self._rows.close()
+
+
+class Card:
     def __init__(self, device: int) -> None:
-        self._device = device
+        self._device, self._copier = device, copier_of(device)
         with cupy.cuda.Device(device) as current:
-            self._queues = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+            self._queues = _queues_of(device, threading.get_ident())
             self._multiprocessors = current.attributes["MultiProcessorCount"]
-            self.threads = self._multiprocessors * current.attributes["MaxThreadsPerMultiProcessor"]
-            self._stack_bytes = cupy.cuda.runtime.deviceGetLimit(_STACK_LIMIT)
-            self.total_bytes = int(cupy.cuda.runtime.memGetInfo()[1])
-        # Filling new host memory is the slow part of a copy, and needs many cores.
-        self._senders = ThreadPoolExecutor(max(core_count() // 2, 1), "colonnade-upload")
-        self._receivers = ThreadPoolExecutor(core_count(), "colonnade-download")
-        self._own = threading.local()
-        self._pinned = np.zeros(0, np.uint8)
-        self._kernels: dict[ptx.Threaded, Any] = {}
+            each = current.attributes["MaxThreadsPerMultiProcessor"]
+            self._threads = self._multiprocessors * each
+            self._total_bytes = int(cupy.cuda.runtime.memGetInfo()[1])
+        self.chunk_points = min(CHUNK_POINTS, self._total_bytes // _CARD_BYTES_A_POINT)
+        self._copies: list[Future[None]] = []
+        self._tiled: tuple[Tables, Buffer, Buffer] | None = None  # With the records and the tiles.
+        self._stack_bytes = 0  # The driver's, before the tiled judge.
+
+    def rows(self, kind: np.dtype[np.void], likely: int, most: int) -> CardRows:
+        return CardRows(self, kind, min(most, self._total_bytes // kind.itemsize))
 
     @contextmanager
     def queue(self, number: int, after: Any = None) -> Iterator[None]:
@@ -67,110 +112,115 @@ class Card:
             yield
 
     def mark(self) -> Any:
-        """The moment when the queue's work so far has ended."""
         return cupy.cuda.get_current_stream().record(cupy.cuda.Event(block=True))
 
     def finish(self) -> None:
-        for stream in self._queues:
-            stream.synchronize()
-        with cupy.cuda.Device(self._device):  # The driver would keep the local memory for good.
-            cupy.cuda.runtime.deviceSetLimit(_STACK_LIMIT, self._stack_bytes)
+        copies, tiled, self._copies, self._tiled = self._copies, self._tiled, [], None
+        wait(copies)
+        with self.queue(JUDGING):
+            if tiled:
+                self._launch(plain_steps.copy_tiles, tiled[1].shape[0], (*tiled, 1))
+            for stream in self._queues:
+                stream.synchronize()
+            if tiled:  # The driver would keep the local memory for good.
+                cupy.cuda.runtime.deviceSetLimit(_STACK_LIMIT, self._stack_bytes)
+        for copy in copies:
+            copy.result()
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         kind = np.dtype(dtype)
         return Buffer(cupy.cuda.alloc(max(prod(shape) * kind.itemsize, 1)), shape, kind)
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
-        return self.wrap(cupy.zeros(shape, dtype))
-
-    def put(self, array: NDArray[Any]) -> Buffer:
-        """For small arrays. CUDA has read pageable memory by the time it returns."""
-        buffer = self.empty(array.shape, array.dtype)
-        buffer.memory.copy_from_host_async(array.ctypes.data, array.nbytes)
+        buffer = self.empty(shape, dtype)
+        buffer.memory.memset_async(0, prod(shape) * buffer.dtype.itemsize)
         return buffer
+
+    def put(self, array: NDArray[Any], dtype: DTypeLike = np.int64) -> Buffer:
+        room = self.empty((array.size,), dtype)
+        self._copies += (copies := self._copier.upload(array, room.memory, room.dtype))
+        return replace(room, arriving=tuple(copies))
 
     def get(self, buffer: Buffer) -> NDArray[Any]:
         array: NDArray[Any] = buffer.array().get()
         return array
 
-    def wrap(self, array: Any) -> Buffer:
-        return Buffer(array.data, array.shape, array.dtype)
+    def mirror(self, array: NDArray[Any]) -> Buffer:
+        return self.empty((array.size,), array.dtype)
 
-    def launch(self, function: ptx.Threaded, threads: int, *arguments: Buffer | int) -> None:
-        if function not in self._kernels:
-            module, code = cupy.cuda.Module(), ptx.load_ptx(function, ptx.signature(arguments))
-            module.load(code.encode())
-            self._kernels[function] = module.get_function(ptx.ENTRY)
+    def fetch(self, mirror: Buffer, array: NDArray[Any], after: Any) -> list[Future[None]]:
+        self._copies += (copies := self._copier.download(mirror.memory, array, after))
+        return copies
+
+    def launch(self, kernel: Kernel, offsets: NDArray[np.int64], *arguments: Any) -> None:
+        self._launch(kernel.on_gpu, len(offsets) - 1, arguments)
+
+    def step(
+        self, engine: Any, models: NDArray[np.int32], offsets: NDArray[np.int64], steps: Steps
+    ) -> Buffer:
+        inputs, learn = (each.array() for each in tuple[Any, ...](steps))
+        raw_score = engine.run_on_device(models, offsets, inputs[: len(learn)], learn).raw_score
+        return Buffer(raw_score.data, raw_score.shape, raw_score.dtype)
+
+    def judge(
+        self,
+        kernel: Kernel,
+        offsets: NDArray[np.int64],
+        turns: int,
+        is_table: bool,
+        *arguments: Any,
+    ) -> None:
+        (tables, _, searches), function, threads = arguments[:3], kernel.on_gpu, len(offsets) - 1
+        if is_table and threads > IN_PLACE_STREAMS and not self._tiled:
+            self._tile(tables, searches, threads)
+        if self._tiled:
+            function, arguments = plain_steps.judge_tiled, (*arguments, self._tiled[2])
+        memories = tables.fields.address + tables.fields.dtype.fields["recall"][1]
+        search = memories, tables.fields.dtype.itemsize, searches.records.shape[0]
+        kernel_call = self._prepared(function, threads, arguments)
+        for _ in range(turns):
+            search_on_device(*search, *(each.address for each in searches))
+            kernel_call[0](*kernel_call[1:])
+
+    def _tile(self, tables: Tables, searches: Searches, streams: int) -> None:
+        """For the rest of a table, if the card has room."""
+        free = cupy.cuda.runtime.memGetInfo()[0]
+        if free >= (self._threads + streams) * _LOCAL_BYTES + self._total_bytes // 10:
+            self._stack_bytes = cupy.cuda.runtime.deviceGetLimit(_STACK_LIMIT)
+            records: Any = searches.records
+            self._tiled = tables, records, self.empty(tiled_shape(Field.dtype, streams), np.int64)
+            self._launch(plain_steps.copy_tiles, streams, (*self._tiled, 0))
+
+    def _launch(self, function: ptx.Threaded, threads: int, arguments: tuple[Any, ...]) -> None:
+        kernel, *call = self._prepared(function, threads, arguments)
+        kernel(*call)
+
+    def _prepared(
+        self, function: ptx.Threaded, threads: int, arguments: tuple[Any, ...]
+    ) -> tuple[Any, ...]:
+        """The kernel, its grid, its block and its parameters, once its buffers have arrived."""
+        with _loading:
+            if (key := (self._device, function)) not in _loaded:
+                module, code = cupy.cuda.Module(), ptx.load_ptx(function, ptx.type_of(arguments))
+                module.load(code.encode())
+                _loaded[key] = module.get_function(ptx.ENTRY)
+        _await(arguments)
         # Streams take different branches, so they share a warp only once the card is full.
         each = -(-threads // self._multiprocessors)
         warps, lanes = min(each, WARPS), min(-(-each // WARPS), 32)
-        grid, words = -(-threads // (warps * lanes)), ptx.parameters(threads, lanes, arguments)
-        self._kernels[function]((grid,), (32, warps), words)
-
-    def recall(self, states: Buffer, bounds: Buffer, turn: int, *by_step: Buffer) -> None:
-        """One turn of `steps.py`. The last three hold values, whether joined, and what is found."""
-        assert states.dtype.fields
-        streams, place = states.shape[0], states.dtype.fields["recall"][1]
-        first = bounds.address + turn * streams * bounds.dtype.itemsize
-        own = (states.address + place, states.dtype.itemsize, streams, first)
-        search_on_device(*own, *(each.address for each in by_step))
-
-    def pin(self, memory: NDArray[np.uint8]) -> None:
-        """Once. Arrays in it must be contiguous, and are then copied with no host thread."""
-        with cupy.cuda.Device(self._device):
-            cupy.cuda.runtime.hostRegister(memory.ctypes.data, memory.nbytes, 0)
-        self._pinned = memory
-
-    def upload(self, source: NDArray[Any], target: Buffer) -> list[Future[None]]:
-        """The source may have any strides, and any type that casts to the target's."""
-        if np.may_share_memory(source, self._pinned):
-            target.memory.copy_from_host_async(source.ctypes.data, source.nbytes)
-            return []
-
-        def send(piece: NDArray[Any], staged: NDArray[Any], at: Any, stream: Any) -> None:
-            np.copyto(staged, piece)
-            at.copy_from_host_async(staged.ctypes.data, staged.nbytes, stream)
-            stream.synchronize()
-
-        return self._in_pieces(self._senders, send, source, target)
-
-    def download(self, source: Buffer, target: NDArray[Any], after: Any) -> list[Future[None]]:
-        if np.may_share_memory(target, self._pinned):  # It is there after `finish`.
-            cupy.cuda.get_current_stream().wait_event(after)
-            source.memory.copy_to_host_async(target.ctypes.data, target.nbytes)
-            return []
-
-        def receive(piece: NDArray[Any], staged: NDArray[Any], at: Any, stream: Any) -> None:
-            after.synchronize()
-            at.copy_to_host_async(staged.ctypes.data, staged.nbytes, stream)
-            stream.synchronize()
-            np.copyto(piece, staged)
-
-        return self._in_pieces(self._receivers, receive, target, source)
-
-    def _in_pieces(
-        self,
-        threads: ThreadPoolExecutor,
-        copy: Callable[..., None],
-        host: NDArray[Any],
-        buffer: Buffer,
-    ) -> list[Future[None]]:
-        row_bytes = prod(host.shape[1:]) * buffer.dtype.itemsize
-        rows, own = max(_PIECE_BYTES // row_bytes, 1), self._own
-
-        def move(first: int) -> None:
-            piece = host[first : first + rows]
-            with cupy.cuda.Device(self._device):
-                if getattr(own, "room", 0) < row_bytes:
-                    own.room = max(_PIECE_BYTES, row_bytes)
-                    own.stream = cupy.cuda.Stream(non_blocking=True)
-                    own.pinned = cupy.cuda.alloc_pinned_memory(own.room)
-                staged = np.frombuffer(own.pinned, buffer.dtype, piece.size).reshape(piece.shape)
-                copy(piece, staged, buffer.memory + first * row_bytes, own.stream)
-
-        return [threads.submit(move, first) for first in range(0, len(host), rows)]
+        words = np.array([threads, lanes, *ptx.parameters(arguments)], np.int64)
+        return _loaded[key], (-(-threads // (warps * lanes)),), (32, warps), tuple(words)
 
 
 @cache
-def open_card(device: int) -> Card:
-    return Card(device)
+def _queues_of(device: int, thread: int) -> list[Any]:
+    """A thread's pools share them, and so their spare buffers. Each rank has its own."""
+    return [cupy.cuda.Stream(non_blocking=True) for _ in (ENCODING, JUDGING)]
+
+
+def _await(arguments: tuple[Any, ...]) -> None:
+    for each in arguments:
+        if isinstance(each, tuple):
+            _await(each)
+        for copy in getattr(each, "arriving", ()):
+            copy.result()

@@ -9,41 +9,28 @@ import inspect
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 from typing import Any, Protocol
 
 import llvmlite.binding as llvm
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic
 
 from colonnade.kernels.engine import DeviceError
 from colonnade.kernels.jit import sources_digest
 from colonnade.service.atomic import write_atomically
+from colonnade.service.detect.device.threads import BARRIER_MARK
 
 ENTRY = "each_stream"
 ARCHITECTURE = "sm_80"  # The driver translates it for any later card.
 _TRIPLE = "nvptx64-nvidia-cuda"
+_BARRIER = 'call void asm sideeffect "barrier.sync 0;", ""() convergent'
 # What would give other bits than a CPU, or needs a library: ptxas fuses an add that has no `.rn`.
 _UNSOUND = re.compile(r"\bfma\.|\.approx|\.ftz|div\.full|\b(?:add|sub|mul)\.f\d\d|\.extern .*")
 
 Threaded = Callable[..., None]  # Its first argument is the thread's number.
-# Waits for the block's other threads, unless they have ended. A host only yields its core.
-keep_in_step = numba.types.ExternalFunction("sched_yield", numba.void())
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def local_like(_typing: Any, record: Any) -> Any:
-    """An unset record of the same type in the thread's local memory, until its caller returns."""
-
-    def build(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        room = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), -(-record.size // 8)))
-        return builder.bitcast(room, arguments[0].type)
-
-    return record(record), build
 
 
 class Array(Protocol):
@@ -59,31 +46,31 @@ class Array(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
 
-def signature(arguments: tuple[Array | int, ...]) -> tuple[Any, ...]:
-    return tuple(
-        numba.int64
-        if isinstance(each, int)
-        else numba.types.Array(numba.from_dtype(each.dtype), len(each.shape), "C")
-        for each in arguments
-    )
+Argument = Array | int | tuple[Any, ...]  # A tuple, named or not, holds more of them.
 
 
-def parameters(
-    threads: int, lanes: int, arguments: tuple[Array | int, ...]
-) -> tuple[np.int64, ...]:
+def type_of(argument: Argument) -> Any:
+    if isinstance(argument, tuple):
+        return numba.types.BaseTuple.from_types(list(map(type_of, argument)), type(argument))
+    if isinstance(argument, int):
+        return numba.int64
+    return numba.types.Array(numba.from_dtype(argument.dtype), len(argument.shape), "C")
+
+
+def parameters(argument: Argument) -> list[int]:
     """Numba passes an array as two owners, its size, item size, address, shape and strides."""
-    words = [threads, lanes]
-    for each in arguments:
-        if isinstance(each, int):
-            words.append(each)
-            continue
-        *strides, item = np.cumprod([each.dtype.itemsize, *each.shape[::-1]]).tolist()[::-1]
-        words += [0, 0, strides[0] // item, item, each.address, *each.shape, *strides[1:], item]
-    return tuple(map(np.int64, words))
+    if isinstance(argument, tuple):
+        return [word for each in argument for word in parameters(each)]
+    if isinstance(argument, int):
+        return [argument]
+    shape, item = argument.shape, argument.dtype.itemsize
+    strides = [prod(shape[axis + 1 :]) * item for axis in range(len(shape))]
+    return [0, 0, prod(shape), item, argument.address, *shape, *strides]
 
 
 def load_ptx(function: Threaded, types: tuple[Any, ...]) -> str:
     """Kept on disk beside Numba's own code, where there is room."""
+    function = getattr(function, "py_func", function)  # Where the host's loop inlines it too.
     sources = [sources_digest(Path(inspect.getfile(each))) for each in (function, compile_ptx)]
     identity = repr((sources, [str(kind) for kind in types]))
     name = f"{function.__name__}.{hashlib.sha256(identity.encode()).hexdigest()[:24]}.ptx"
@@ -102,6 +89,7 @@ def compile_ptx(function: Threaded, types: tuple[Any, ...]) -> str:
     (compiled,) = dispatcher.overloads.values()
     # No array on the device has an owner whose references could be counted.
     code = re.sub(r".*call void @NRT_(in|de)cref\(.*", "", compiled.library.get_llvm_str())
+    code = re.sub(rf"(tail )?call void @{BARRIER_MARK}\(\).*", _BARRIER, code)
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -154,10 +142,6 @@ def _kernel(callee: str, kinds: list[str]) -> str:
         declare i32 @llvm.nvvm.read.ptx.sreg.tid.y()
 
         {"".join(map(_from_intrinsic, ("sqrt", "floor", "ceil")))}
-        define void @sched_yield() alwaysinline {{
-          call void asm sideeffect "barrier.sync 0;", ""() convergent
-          ret void
-        }}
         define ptx_kernel void @{ENTRY}(i64 %threads, i64 %wide_lanes, {apart}) {{
           %result = alloca ptr
           %exception = alloca ptr

@@ -49,13 +49,12 @@ def _kernel() -> Any:
     return cupy.RawKernel(source(), "search", OPTIONS)
 
 
-def search_on_device(
-    memories: int, stride: int, streams: int, bounds: int, values: int, is_joined: int, found: int
-) -> None:
+def search_on_device(memories: int, stride: int, streams: int, *arrays: int) -> None:
     """Queue `search` for up to LAG points of each stream. Arrays are given by their addresses.
 
-    `bounds` has two rows of int64: where each stream's points begin in the last three arrays, and
-    where they end. A stream's memory may be part of a larger record, `stride` bytes long.
+    A memory may be part of a larger record, `stride` bytes long. Three arrays of int64 give each
+    stream's record, and where its points begin and end in the other three: the values, whether
+    each is joined, and what is found.
     """
-    words = (memories, stride, streams, bounds, values, is_joined, found)
+    words = (memories, stride, streams, *arrays)
     _kernel()((-(-streams // WARPS), LEVELS), (32 * WARPS,), tuple(map(np.int64, words)))

@@ -98,19 +98,19 @@ INLINE void searchLevel(Level<kLevel> level, Space& space, const double* values,
   }
 }
 
-// Stream i has the points from bounds[i] up to bounds[streams + i].
-// Its RECALL record is `stride` bytes after that of the stream before it.
+// Stream i has the points from begins[i] up to ends[i].
+// Its RECALL record lies records[i] * stride bytes after `memories`.
 extern "C" __global__ void __launch_bounds__(32 * kWarps, kBlocksTogether)
-    search(u8* memories, u64 stride, u64 streams, const long long* bounds, const double* values,
-           const bool* isJoined, u8* found) {
+    search(u8* memories, u64 stride, u64 streams, const long long* records, const long long* begins,
+           const long long* ends, const double* values, const bool* isJoined, u8* found) {
   __shared__ Space spaces[kWarps];
   const u64 stream = u64(blockIdx.x) * kWarps + warpInBlock();
   if (stream >= streams) return;
-  const long long start = bounds[stream], left = bounds[streams + stream] - start;
+  const long long start = begins[stream], left = ends[stream] - start;
   if (left <= 0) return;
   const u32 count = left < kLag ? left : kLag;
   Space& space = spaces[warpInBlock()];
-  u8* record = memories + stream * stride;
+  u8* record = memories + records[stream] * stride;
   values += start, isJoined += start, found += start * kFoundBytes;
   // Blocks start in order, so the cheap levels fill the card's last moments.
   if (blockIdx.y == 0) searchLevel(Level<0>{record}, space, values, isJoined, found, count);

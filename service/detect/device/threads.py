@@ -1,0 +1,58 @@
+"""For functions that take one stream, on a thread of a GPU or in a loop on the host."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+BARRIER_MARK = "llvm.sideeffect"  # It is no instruction on the host.
+
+
+class Kernel(NamedTuple):
+    on_gpu: Callable[..., None]  # Its first argument is the thread's number,
+    on_host: Callable[..., None]  # and this one's the Runs of those numbers.
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def keep_in_step(_typing: Any) -> Any:
+    """On a GPU, waits for those of the block's threads that have not ended."""
+
+    def build(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, BARRIER_MARK), [])
+
+    return types.void(), build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def local(_typing: Any, kind: Any) -> Any:
+    """An unset record of that dtype in the thread's own memory, until its caller returns."""
+
+    def build(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), kind.dtype.size // 8))
+        return builder.bitcast(room, context.get_value_type(kind.dtype))
+
+    return kind.dtype(kind), build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def borrowed(_typing: Any, arguments: Any) -> Any:
+    """Nested tuples whose arrays have no owner, so that no step counts references to them."""
+
+    def strip(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.Array):
+            array = context.make_array(kind)(context, builder, value)
+            array.meminfo = array.meminfo.type(None)
+            return array._getvalue()
+        for place, part in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+            stripped = strip(context, builder, part, builder.extract_value(value, place))
+            value = builder.insert_value(value, stripped, place)
+        return value
+
+    def build(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return strip(context, builder, arguments, values[0])
+
+    return arguments(arguments), build
