@@ -13,7 +13,7 @@ import psutil
 from colonnade.service.bench.service import disk
 from colonnade.service.bench.service.figures import Figure, Rates, Run, percentiles, stages
 from colonnade.service.bench.service.load import ARROW, JSON, Connection, Request, Traffic
-from colonnade.service.bench.service.rates import Fleet
+from colonnade.service.bench.service.rates import LIVE_POINTS, Fleet
 from colonnade.service.bench.service.server import ServerProcess
 from colonnade.service.live.submission import MAX_STREAMS
 
@@ -27,9 +27,11 @@ def fleet_case(run: Run) -> Iterator[Figure]:
     with run.server(streams) as server:
         run.progress(f"ageing {streams:,} streams to {age:,} points")
         fleet, before = Fleet(server, streams), Connection(server.url).metrics()
-        yield Figure("bulk, from their creation on", fleet.bulk(age), "points/s")
+        yield Figure(
+            "bulk, from their creation on", fleet.bulk(max(age - LIVE_POINTS, 1)), "points/s"
+        )
         yield from stages(before, Connection(server.url).metrics())
-        yield from fleet.live(f"aged {age:,}", Rates())
+        yield from fleet.live(f"up to age {age:,}", Rates())
         parts = _parts(streams, fleet.age)
         connection, each = Connection(server.url), f"a point for each of {len(parts[0].ids):,}"
         requests = [("/v1/points", parts[0].arrow(1), ARROW) for _ in range(_ROUNDS)]

@@ -17,6 +17,7 @@ _AGE = 150  # Past the warm-up, so that spikes open incidents.
 _BULK_VALUES, _BULK_POINTS = 1000, 250  # A request's streams times their fields; and of each.
 _CONNECTIONS = (1, 2, 4, 8, 16, 32)
 _TRIAL_ROUNDS, _ROUNDS = 6, 64  # The second takes in a compaction.
+LIVE_POINTS = len(_CONNECTIONS) * _TRIAL_ROUNDS + _ROUNDS  # That `Fleet.live` sends each stream.
 
 
 def rates_case(run: Run) -> Iterator[Figure]:
