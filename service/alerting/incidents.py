@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 
 from colonnade.service.alerting.readings import Reading
+from colonnade.service.store.database import insert_rows
 from colonnade.service.store.history import Window
 from colonnade.service.types.clock import SECOND
 from colonnade.service.types.labels import exported
@@ -279,15 +280,12 @@ def _tell_apart(value: float, expected: float) -> tuple[str, str]:
 
 
 def save(db: sqlite3.Connection, incidents: list[Incident], now: int) -> None:
-    # One statement, because each further one would have to win back the interpreter's lock.
-    db.execute(
-        "INSERT INTO fleet_incidents SELECT json_extract(value, '$.id'), "
-        "json_extract(value, '$.stream'), json_extract(value, '$.started'), "
-        "iif(json_extract(value, '$.resolution') IS NULL, NULL, ?), value FROM json_each(?) "
-        "WHERE true ON CONFLICT (id) DO UPDATE "
-        "SET record = excluded.record, closed = coalesce(closed, excluded.closed)",
-        (now, orjson.dumps(incidents).decode()),
-    )
+    rows = [
+        (one.id, one.stream, one.started, one.resolution and now, orjson.dumps(one).decode())
+        for one in incidents
+    ]
+    update = "SET record = excluded.record, closed = coalesce(closed, excluded.closed)"
+    insert_rows(db, "INSERT INTO fleet_incidents", rows, f"ON CONFLICT (id) DO UPDATE {update}")
 
 
 def read_open(db: sqlite3.Connection) -> list[Incident]:

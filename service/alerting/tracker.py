@@ -149,6 +149,7 @@ class Tracker(Ledger):
         if (moment := self.schedule.at(now)).mask:
             moment.mutes(streams)  # It remembers them, and one at a time is far slower.
         names = "status", "is_anomaly", "ongoing", "flags", "entries"
+        reasons, keys = rows.records["reason"], rows.records["key"]
         columns = [before.tolist(), *(rows.records[name][turns].tolist() for name in names)]
         missing = int(Status.MISSING)  # An enum's member is slow to look up.
         for stream, point, row, previous, status, alert, ongoing, flags, has_fields in zip(
@@ -169,7 +170,7 @@ class Tracker(Ledger):
                 point = point.of_field(rows, row, peak.field if peak else None)
             interval = 0 if previous == NO_TIME else max(point.time - previous, 0)
             if incident is None:
-                reason, key = REASONS[rows.records["reason"][row]], int(rows.records["key"][row])
+                reason, key = REASONS[reasons.item(row)], keys.item(row)
                 incident = self.begin(Incident.at(stream, point, reason, interval, key))
                 if reason == "shape":
                     incident.last_alike = last_alike(

@@ -38,14 +38,16 @@ _TRUNCATE_SECONDS = 1  # Commits wait as long as it waits for readers.
 _ROWS_AT_ONCE = 256
 
 
-def insert_rows(db: sqlite3.Connection, command: str, rows: Sequence[Sequence[object]]) -> None:
+def insert_rows(
+    db: sqlite3.Connection, command: str, rows: Sequence[Sequence[object]], ending: str = ""
+) -> None:
     """`command` is all before VALUES. `executemany` would wait for the GIL at every row."""
     first = 0
     while first < len(rows):
         # Powers of two, so that few statements are ever compiled.
         count = min(1 << (len(rows) - first).bit_length() - 1, _ROWS_AT_ONCE)
         places = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
-        db.execute(f"{command} VALUES {places}", [*chain(*rows[first : first + count])])
+        db.execute(f"{command} VALUES {places} {ending}", [*chain(*rows[first : first + count])])
         first += count
 
 

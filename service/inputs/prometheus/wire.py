@@ -45,6 +45,8 @@ _VALUE = 1 << 3 | FIXED64
 _TIME = 2 << 3 | VARINT
 _NOT_UTF8 = 0xFD  # Never part of UTF-8, nor a separator.
 _HISTOGRAM_BYTES, _MOST_SYMBOLS = 1 << 20, 8_000_000
+# A usual body has at least so many bytes a sample, and labels of at most so many times its size.
+_USUAL_SAMPLE_BYTES, _USUAL_TEXT = 16, 16
 
 Integers = NDArray[np.int64]
 
@@ -62,18 +64,12 @@ def read_request(
 ) -> LabelledSamples:
     """Only series that have samples get a key. Each bucket of a histogram counts as a sample."""
     data = _decompress(body, max_bytes)
-    room = min(max_samples, len(data) // 2)  # An empty sample takes two bytes.
-    series, milliseconds, bits, starts = samples = np.empty((4, room), np.int64)
-    offsets, spans = np.empty(room + 1, np.int64), np.empty((room, 4), np.int64)
     try:
-        if version == 1:
-            text = np.empty(len(data), np.uint8)  # Each separator stands for a byte of a header.
-            keys, count, natives = _read_request(data, text, offsets, samples, spans)
-        else:
-            text = np.empty(max_bytes, np.uint8)  # Only what is used takes memory.
-            keys, count, natives = _read_second(data, _symbols(data), text, offsets, samples, spans)
-        ids = Ids(text[: offsets[keys]], offsets[: keys + 1])
-        histograms = _histograms(data, ids, spans[:natives], max_samples - count)
+        try:  # Room for the worst case would be forty times the body, and slow to get.
+            usual = min(max_bytes, _USUAL_TEXT * len(data)), len(data) // _USUAL_SAMPLE_BYTES
+            return _read(data, version, *usual, max_samples)
+        except OversizedBodyError:
+            return _read(data, version, max_bytes, len(data) // 2, max_samples)  # Empty samples.
     except (MalformedBodyError, DecodeError):
         raise MalformedBodyError(
             f"the body is not a protobuf {MESSAGES[version]}, as its Content-Type says"
@@ -83,6 +79,22 @@ def read_request(
             f"the request holds more than {max_samples:,} samples and buckets, or too much text; "
             "lower max_samples_per_send"
         ) from None
+
+
+def _read(
+    data: Bytes, version: int, text_bytes: int, rows: int, max_samples: int
+) -> LabelledSamples:
+    room = min(rows, max_samples)
+    series, milliseconds, bits, starts = samples = np.empty((4, room), np.int64)
+    offsets, spans = np.empty(room + 1, np.int64), np.empty((room, 4), np.int64)
+    if version == 1:
+        text = np.empty(len(data), np.uint8)  # Each separator stands for a byte of a header.
+        keys, count, natives = _read_request(data, text, offsets, samples, spans)
+    else:
+        text = np.empty(text_bytes, np.uint8)
+        keys, count, natives = _read_second(data, _symbols(data), text, offsets, samples, spans)
+    ids = Ids(text[: offsets[keys]], offsets[: keys + 1])
+    histograms = _histograms(data, ids, spans[:natives], max_samples - count)
     columns = series[:count], milliseconds[:count], bits[:count].view(np.float64)
     began = starts[:count] if version == 2 else None
     return LabelledSamples(ids, *columns, starts=began, histograms=histograms)
