@@ -1,10 +1,24 @@
-"""`colonnade worker`, as if on another host."""
+"""Workers for tests: as if on another host, or with their code changed."""
 
 import os
 import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+
+from colonnade.service.workers import launch
+
+
+def patch_workers(monkeypatch, code):
+    """Workers that this process starts run `code` first."""
+    script = f"{code}\nfrom colonnade.service.workers import process\nprocess.main()"
+    monkeypatch.setattr(launch, "PROGRAM", (sys.executable, "-P", "-c", script))
+
+
+def forbid_host_steps(monkeypatch):
+    """A worker fails if its processor, and not its GPU, encodes, steps or judges a point."""
+    code = "from colonnade.service.detect.device.host import Host"
+    patch_workers(monkeypatch, f"{code}\ndel Host.launch, Host.step, Host.judge")
 
 
 def free_address():

@@ -22,13 +22,13 @@ from colonnade.service.detect.model_slots import NoRoom
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.types.points import Points
 from colonnade.service.types.settings import Settings
-from colonnade.service.workers import direct, launch
+from colonnade.service.workers import direct
 from colonnade.service.workers.group import Group, GroupFailure
 from colonnade.service.workers.listener import Listener, Worker, find_group
 from colonnade.service.workers.spec import GroupSpec, count_gpus
 from support.server import eventually
 from support.streams import signal as readings
-from support.workers import free_address, joining
+from support.workers import forbid_host_steps, free_address, joining, patch_workers
 
 PRESETS = {name: ALL_PRESETS[name] for name in ("small", "compact")}
 SPEC = GroupSpec(presets=PRESETS, device="cpu", shards=2, max_streams=4)
@@ -114,7 +114,7 @@ def test_two_shards_outlive_refused_calls_and_report_an_idle_death():
         with pytest.raises(NoRoom):
             compact.open(SLOTS[:1], SETTINGS[:1])
         small.release(every[:-1])
-        compact.open(SLOTS[:2], SETTINGS[:2])
+        assert compact.open(SLOTS[:2], SETTINGS[:2]) == {}
         assert small.export(every[-1:])[0].to_bytes() == file
         small.release(every[-1:])
         assert_equals_unsharded(group)
@@ -128,11 +128,18 @@ def test_two_shards_outlive_refused_calls_and_report_an_idle_death():
 
 def test_what_is_too_large_for_shared_memory_goes_by_socket(monkeypatch):
     """Here commands of over 4 kB, and replies likewise."""
-    patch = "from colonnade.service.workers import direct, process; direct.AREA_BYTES = 4096"
-    monkeypatch.setattr(launch, "PROGRAM", (sys.executable, "-c", f"{patch}; process.main()"))
+    patch_workers(
+        monkeypatch, "from colonnade.service.workers import direct; direct.AREA_BYTES = 4096"
+    )
     monkeypatch.setattr(direct, "AREA_BYTES", 4096)
     with running(shards=1, groups=2) as group:
         assert_equals_unsharded(group)
+
+
+def test_a_cpu_worker_fails_under_the_guard_that_gpu_workers_must_pass(monkeypatch):
+    forbid_host_steps(monkeypatch)
+    with pytest.raises(GroupFailure, match="'Host' object has no"), running(shards=1, groups=2):
+        pass
 
 
 def seconds_to_name(group, rank, fate):

@@ -3,20 +3,22 @@
 import os
 import secrets
 import signal
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import psutil
 import pytest
 
 from colonnade import Detector
+from colonnade.service.detect.pool import StreamPool
 from colonnade.service.detect.snapshot import Snapshot
 from colonnade.service.live import supervisor
 from colonnade.service.workers.spec import count_gpus
 from support.server import eventually, serving
 from support.streams import metric, problem
 from support.streams import signal as readings
-from support.workers import free_address, joining
+from support.workers import forbid_host_steps, free_address, joining
 
 COMPARED = ("raw_score", "anomaly_score", "is_anomaly", "ongoing", "expected", "lower", "upper")
 
@@ -96,9 +98,24 @@ class Fleet:
         return [group["state"] for group in self.groups()]
 
 
+@contextmanager
+def only_workers_score():
+    """The server shares this process with the `Detector`s, but has other threads."""
+    threads, score = set(), StreamPool.score
+
+    def noting(*arguments, **options):
+        threads.add(threading.current_thread())
+        return score(*arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(StreamPool, "score", noting)
+        yield
+    assert threads == {threading.current_thread()}
+
+
 def check_layout(folder, processes, transports, **layout):
     """A worker is killed, and in the end an unsharded CPU server goes on from the same folder."""
-    with serving(folder, snapshot_points=128, **layout) as http:
+    with only_workers_score(), serving(folder, snapshot_points=128, **layout) as http:
         fleet = Fleet(http)
         fleet.add("a", "b", "c", "d", "named", "named too")
         assert [len(group["workers"]) for group in fleet.groups()] == processes
@@ -128,7 +145,8 @@ def test_two_cpu_groups_of_three_shards(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("groups", "shards"), [(1, 1), (4, 1), (1, 2), (2, 3), (1, 8)])
-def test_groups_and_shards_that_share_a_card(tmp_path, groups, shards):
+def test_groups_and_shards_score_on_the_card_that_they_share(tmp_path, monkeypatch, groups, shards):
+    forbid_host_steps(monkeypatch)
     layout = {"device": "cuda", "groups": groups, "shards": shards, "ranks_per_gpu": shards}
     check_layout(tmp_path, [1] * groups, ["LSA"] if shards > 1 else [], **layout)
 
