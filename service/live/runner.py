@@ -54,7 +54,7 @@ class Pace:
     @staticmethod
     def of(device: str) -> "Pace":
         if device == "cuda":
-            return Pace(1 << 20, 4096, 256, 1 << 22, 16_384)
+            return Pace(1 << 20, 1024, 256, 1 << 22, 16_384)
         return Pace(8192 * core_count(), 1024, 128, 1 << 18, 2048)
 
     def fits(self, submission: Submission) -> bool:
