@@ -97,10 +97,11 @@ class Paging:
         self._outages = circumstances.outages
         waits = {duration_seconds(rule.silence_after) for rule in rules.rules if rule.silence_after}
         self._silences = np.array(sorted(waits), np.int64) * SECOND
-        self._stops = sorted(end + wait * SECOND for _, end in self._outages for wait in waits)
+        self._ticks = sorted(end + wait * SECOND for _, end in self._outages for wait in waits)
         wait = duration_seconds(rules.group_wait) * SECOND
         self._step = min(max(wait // 2, SECOND), LONGEST_STEP)
-        self._now, self._due, self._changes = 0, LATEST, 0
+        self._now = self._ticked = self._changes = 0
+        self._due = LATEST
 
     def busiest(self) -> int:
         """The most pages that any one pager has had."""
@@ -118,13 +119,17 @@ class Paging:
         for first, stop in times.searchsorted(unlike).tolist():
             own = roles[first:stop]
             own[own & HAS_PEERS > 0] |= URGENT
-        self._plan(times, roles)
-        while (now := self._next_stop()) < end:
-            self._now, stop = now, int(times.searchsorted(now, "right"))
-            if stop > done:
-                self._feed(rows, heard, done, stop)
+        self._plan_ticks(times, roles)
+        urgent = times[roles & URGENT > 0]
+        last_of_steps = urgent[np.diff(urgent // self._step, append=LATEST) > 0]
+        for arrival in [*last_of_steps.tolist(), *times[-1:].tolist()]:
+            while (tick := self._next_tick()) <= arrival:
+                done = self._go_to(tick, rows, heard, done)
+                self._tick()
+            done = self._go_to(arrival, rows, heard, done)
+        while (tick := self._next_tick()) < end:
+            self._now = tick
             self._tick()
-            done = stop
         self._note_pages()
 
     def _unlike_peers(self, rows: Rows, end: int) -> Integers:
@@ -144,45 +149,48 @@ class Paging:
             [starts[np.append(True, is_apart)], stops[np.append(is_apart, True)]]
         )
 
-    def _plan(self, times: Integers, roles: Integers) -> None:
-        urgent, returns = times[roles & URGENT > 0], times[roles & AFTER_GAP > 0]
+    def _plan_ticks(self, times: Integers, roles: Integers) -> None:
+        returns = times[roles & AFTER_GAP > 0]
         silences = times[roles & BEFORE_GAP > 0, None] + self._silences
-        stops = (
-            urgent[np.diff(urgent // self._step, append=LATEST) > 0],
+        ticks = (
             # So that an incident lapses before its stream comes back.
             returns[np.diff(returns // self._step, prepend=-LATEST) > 0] - 1,
             -(-silences.ravel() // SECOND) * SECOND,
-            times[-1:],
         )
-        self._stops = np.unique(np.concatenate([*stops, np.array(self._stops, np.int64)])).tolist()
+        self._ticks = np.unique(np.concatenate([*ticks, np.array(self._ticks, np.int64)])).tolist()
 
-    def _next_stop(self) -> int:
-        planned = self._stops[0] if self._stops else LATEST
+    def _next_tick(self) -> int:
+        if self._db.total_changes > self._changes:
+            (due,) = self._db.execute(_NEXT_DUE).fetchone()
+            self._due, self._changes = LATEST if due is None else due, self._db.total_changes
+        planned = self._ticks[0] if self._ticks else LATEST
         # Before the first point there is nothing for a window to mute.
         edge = self._tracker.schedule.at(self._now).end if self._now else LATEST
-        return max(min(planned, self._due, edge), self._now)
+        due = self._due if self._due > self._ticked else self._ticked + SECOND
+        return max(min(planned, due, edge), self._now)
 
-    def _feed(self, rows: Rows, heard: Integers, first: int, stop: int) -> None:
-        order = first + np.argsort(rows.records["key"][first:stop], kind="stable")
+    def _go_to(self, now: int, rows: Rows, heard: Integers, first: int) -> int:
+        """The rows from `first` on arrive, as far as that time. Returns the first that has not."""
+        times, before = rows.records["timestamp"], self._now
+        self._now = max(now, before)
+        if (stop := int(times.searchsorted(self._now, "right"))) <= first:
+            return first
+        order = first + rows.records["key"][first:stop].argsort(kind="stable")
         own = rows.take(order)
-        self._tracker.scored(self._db, _batch(own, self._now))
+        self._tracker.scored(self._db, _batch(own, max(int(times[stop - 1]), before)))
         # The points that were thinned out must not pass for silence.
         has_value = own.records["status"] != Status.MISSING.value
         owners = own.records["key"][has_value]
         self._tracker.watchlist.table["heard"][owners] = heard[order[has_value]]
+        return stop
 
     def _tick(self) -> None:
-        now, db = self._now, self._db
-        while self._stops and self._stops[0] <= now:
-            heapq.heappop(self._stops)
+        self._ticked = now = self._now
+        while self._ticks and self._ticks[0] <= now:
+            heapq.heappop(self._ticks)
         if begun := bisect_right(self._outages, (now, LATEST)):
             self._tracker.watchlist.since = min(self._outages[begun - 1][1], now)
-        self._tracker.tick(db, now)
-        if db.total_changes > self._changes:
-            (due,) = db.execute(_NEXT_DUE).fetchone()
-            self._due, self._changes = LATEST if due is None else due, db.total_changes
-        if self._due <= now:
-            self._due = now + SECOND
+        self._tracker.tick(self._db, now)
 
     def _note_pages(self) -> None:
         told: dict[tuple[int, str, bool], tuple[Incident | Report, list[int]]] = {}

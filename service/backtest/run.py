@@ -132,7 +132,7 @@ class Backtest:
     def _scored(
         self, settings_of: Callable[[int], Settings], tally: "_Tally | None"
     ) -> Iterator[tuple[list[Thinned], int, float]]:
-        fleet, rules, thinner = self._fleet, self._rules, Thinner()
+        fleet, thinner = self._fleet, Thinner(self._rules)
         with ExitStack() as stack:
             candidate, present = (
                 stack.enter_context(closing(Scorer(self._device, each)))
@@ -141,10 +141,8 @@ class Backtest:
             threads = stack.enter_context(ThreadPoolExecutor(core_count(), "colonnade-read"))
             periods = fleet.periods(CALL_POINTS[self._device], threads)
             for period in stack.enter_context(closing(ahead(periods))):
-                new, thinned = thinner.unknown(period.handles), []
-                masks = rules.index.masks(fleet.table.ids(new).tolist())
-                for handle, mask in zip(new.tolist(), masks, strict=True):
-                    thinner.enrol(handle, rules.policy_of(mask))
+                thinner.enrol(period.handles, fleet.table)
+                thinned = []
                 for own, scores in candidate.score(period):
                     thinned.append(thinner.thin(own, scores))
                     if tally:

@@ -11,21 +11,25 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.jit import jit
 from colonnade.kernels.threads import across_streams
+from colonnade.service.alerting.grouper import LONGEST_GATHERING
 from colonnade.service.alerting.ledger import CALM_SECONDS
-from colonnade.service.alerting.rules import Policy
+from colonnade.service.alerting.rules import Rules
 from colonnade.service.backtest.periods import Integers, Period
+from colonnade.service.live.ids import IdTable
 from colonnade.service.store.rows import Rows, Table
 from colonnade.service.types.clock import SECOND
-from colonnade.service.types.points import HOLDING, NO_TIME, Scores, Status
+from colonnade.service.types.points import ACCEPTED, HOLDING, NO_TIME, Scores, Status
+from colonnade.service.types.settings import duration_seconds
 
-# The bits of a point's role. One that is only KEPT changes no incident, so it may be tracked late.
+# The bits of a point's role. One that is not URGENT causes no page, so it may be tracked late.
 KEPT, URGENT, AFTER_GAP, BEFORE_GAP, HAS_PEERS = 1, 2, 4, 8, 16
 
-_QUIET, _TROUBLE, _CALM, _HELD = range(4)  # _HELD: calm for long enough, but in its hold-off.
+_QUIET, _TROUBLE, _CALM = range(3)
 _STREAM = np.dtype(
     [
         ("patience", np.int64),  # The calm that ends an incident. 0 until the stream is enrolled.
         ("gap", np.int64),  # The shortest silence that matters.
+        ("holds", np.int64),  # Its incidents also wait for the end of the hold-off.
         ("has_peers", np.int64),
         ("phase", np.int64),
         ("calm_since", np.int64),
@@ -44,18 +48,22 @@ class Thinned(NamedTuple):
 
 
 class Thinner:
-    def __init__(self) -> None:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._gathering = LONGEST_GATHERING * duration_seconds(rules.group_window) * SECOND
         self._streams = np.zeros(0, _STREAM)  # By handle.
 
-    def unknown(self, handles: Integers) -> Integers:
+    def enrol(self, handles: Integers, table: IdTable) -> None:
+        """Those that are new."""
         if (short := int(handles.max(initial=0)) + 1 - len(self._streams)) > 0:
             self._streams = np.concatenate([self._streams, np.zeros(short, _STREAM)])
-        return handles[self._streams["patience"][handles] == 0]
-
-    def enrol(self, handle: int, policy: Policy) -> None:
-        patience = (policy.resolve_after or CALM_SECONDS) * SECOND
-        gap = min(patience, (policy.silence_after or 0) * SECOND or patience)
-        self._streams[handle] = patience, gap, bool(policy.peers_across), _QUIET, 0, NO_TIME
+        new, rules = handles[self._streams["patience"][handles] == 0], self._rules
+        policies = map(rules.policy_of, rules.index.masks(table.ids(new).tolist()))
+        for handle, policy in zip(new.tolist(), policies, strict=True):
+            patience = (policy.resolve_after or CALM_SECONDS) * SECOND
+            gap = min(patience, (policy.silence_after or 0) * SECOND or patience)
+            kind = policy.resolve_after is None, bool(policy.peers_across)
+            self._streams[handle] = patience, gap, *kind, _QUIET, 0, NO_TIME
 
     def thin(self, period: Period, scores: Scores) -> Thinned:
         roles, offsets = np.zeros(len(period.times), np.uint8), period.offsets
@@ -63,7 +71,7 @@ class Thinner:
 
         def mark(first: int, stop: int) -> None:
             own = period.handles[first:stop], offsets[first : stop + 1]
-            _mark(self._streams, *own, period.times, *results, roles)
+            _mark(self._streams, *own, period.times, *results, self._gathering, roles)
 
         across_streams(mark, offsets, _THREAD_POINTS)
         kept = np.flatnonzero(roles != 0)
@@ -92,6 +100,7 @@ def _mark(
     flags: NDArray[np.uint8],
     is_anomaly: NDArray[np.bool_],
     ongoing: NDArray[np.bool_],
+    gathering: int,
     roles: NDArray[np.uint8],
 ) -> None:
     """A period's end counts as a gap, since what follows is not yet known."""
@@ -100,25 +109,26 @@ def _mark(
         for row in range(offsets[place], offsets[place + 1]):
             time, phase = times[row], own["phase"]
             role = KEPT * (phase != _QUIET) | (KEPT | HAS_PEERS) * own["has_peers"]
-            has_waited = phase >= _CALM and time - own["calm_since"] >= own["patience"]
+            calm = time - own["calm_since"]
+            has_waited = phase == _CALM and calm >= own["patience"]
+            # An end matters at once only while it could keep a newcomer out of its group.
+            ending = URGENT * (calm <= gathering)
             if status[row] == Status.MISSING.value:
-                roles[row] = role | URGENT * (has_waited and phase == _CALM)
-                own["phase"] = _HELD if has_waited else phase
+                roles[row] = role | ending * has_waited
                 continue
             if own["last_time"] != NO_TIME and time - own["last_time"] >= own["gap"]:
                 role |= URGENT | AFTER_GAP
                 if previous >= 0:
                     roles[previous] |= KEPT | BEFORE_GAP
             if is_anomaly[row] or ongoing[row]:
-                own["phase"] = _TROUBLE
+                own["phase"], role = _TROUBLE, role | URGENT
                 if previous >= 0:
                     roles[previous] |= KEPT
             elif phase == _TROUBLE:
                 own["phase"], own["calm_since"] = _CALM, time
-            elif has_waited:
-                own["phase"] = _HELD if flags[row] & HOLDING else _QUIET
-            if own["phase"] != phase or phase == _TROUBLE:
-                role |= URGENT
+                role |= URGENT * (flags[row] & ACCEPTED != 0)
+            elif has_waited and not (own["holds"] and flags[row] & HOLDING):
+                own["phase"], role = _QUIET, role | ending
             roles[row] = role | KEPT * (role != 0 or previous < 0)
             own["last_time"], previous = time, row
         if previous >= 0:

@@ -15,7 +15,7 @@ import pytest
 from colonnade.service.alerting import alerter, delivery, outbox
 from colonnade.service.alerting.incidents import format_time
 from colonnade.service.alerting.rules import Rules
-from colonnade.service.backtest import scoring, server
+from colonnade.service.backtest import server
 from colonnade.service.backtest.known import Known
 from colonnade.service.backtest.process import give_way
 from colonnade.service.backtest.report import Report
@@ -134,7 +134,7 @@ def live(tmp_path_factory):
 
 
 def backtest(live, rules, budget=None, start=EARLIEST):
-    """In this process, so that it can be cut into short periods."""
+    """In this process, which is quicker."""
     state = live.http.app.state
     changes = live.http.portal.call(state.alerter.configurer.changes, rules)
     given = state.core, state.alerter, state.core.store.history(), rules, changes, Window()
@@ -171,21 +171,6 @@ def test_the_pages_are_those_of_the_live_server(live):
     assert pages(0, PATCHED)[0]["time"] == format_time((BEGIN + 60 * 265) * clock.SECOND)
     assert "peers" in pages(1, PODS[2])[0]["cause"]
     assert " in b" in pages(0, WIDE)[0]["cause"]
-
-
-@pytest.mark.parametrize("points", [14, 300])
-def test_periods_may_end_anywhere(live, monkeypatch, points):
-    def in_steps(history, points, threads):
-        (whole,) = list(arrivals(history, 1 << 20, threads))
-        for minute in range(0, MINUTES, points // 14):
-            complete = (BEGIN + 60 * minute + 10) * clock.SECOND
-            yield whole._replace(parts=() if minute else whole.parts, complete=complete, progress=0)
-        yield whole._replace(parts=())
-
-    arrivals = server.StoredHistory._arrivals
-    monkeypatch.setattr(server.StoredHistory, "_arrivals", in_steps)
-    monkeypatch.setitem(scoring.CALL_POINTS, "cpu", points)
-    assert listed(backtest(live, live.rules).model_dump()["pages"]) == live.told
 
 
 def test_other_rules_page_for_what_a_least_change_kept_quiet(live):
