@@ -10,6 +10,7 @@ from colonnade.service.cli import (
     backup,
     bench_accuracy,
     bench_alerting,
+    bench_backtest,
     bench_exchange,
     bench_kernel,
     bench_late,
@@ -49,6 +50,7 @@ bench.command()(bench_exchange.exchange)
 bench.command()(bench_memory.memory)
 bench.command()(bench_service.service)
 bench.command()(bench_alerting.alerting)
+bench.command()(bench_backtest.backtest)
 bench.command()(bench_alerting.suspects)
 bench.command()(bench_alerting.storm)
 bench.command()(bench_alerting.windows)
