@@ -42,12 +42,12 @@ def learn_number(
     actual = taken if reading.is_excused or not options.learning else value
     calendar.record_value(numbers.rhythm.calendar, now, actual, taken, is_trouble)
     # A period's phase may have slipped, and only the values can set it right.
-    is_brief = field.episode.points <= SLIPPED_POINTS
-    is_away = numbers.excursion.is_trouble
-    if is_away and is_brief and reading.is_seen:
+    seen, is_brief = numbers.normal.levels.values, field.episode.points <= SLIPPED_POINTS
+    is_away, is_seen = numbers.excursion.is_trouble, seen.low <= value <= seen.high
+    if is_away and is_brief and is_seen:
         taken = value
     elif ahead.source >= rhythm.SHORT and (
-        is_away or (reading.is_forgotten and not reading.is_seen)
+        is_away or (reading.is_forgotten and not is_seen)
     ):
         taken = ahead.usual  # Not the baseline, which follows the period and would feed itself.
     rhythm.remember(numbers.rhythm, taken, not is_trouble)

@@ -57,7 +57,7 @@ def measure_number(numbers: Numbers, now: Moment, value: float, reading: Reading
     is_free = is_edge or jumps.is_drift_in_gap(numbers, now, ahead, value)
     jumps.explain_jump(numbers, value, reading, is_free)
     reading.miss = clamp((value - ahead.predicted) / ahead.error, -MOST_MISS, MOST_MISS)
-    seen = numbers.normal.levels.values
+    seen = _healthy_range(numbers)
     reading.reach = abs(value - ahead.course) / (levels.width(seen) + ahead.error)
     reading.points_away = 0.0 if reading.is_back else trip.points
     reading.is_seen = abs(outside(value, seen.low, seen.high)) < SEEN * levels.width(seen)
@@ -68,6 +68,12 @@ def measure_number(numbers: Numbers, now: Moment, value: float, reading: Reading
     bar = bars.height(numbers.normal.bars[signals.MISS], signals.BARS[signals.MISS])
     if abs(reading.missed_job) > jobs.PROMINENT * bar * ahead.error:
         reading.sizes[signals.MISSED_JOB] = -sign(reading.missed_job) * jobs.ABSENCE
+
+
+@inline
+def _healthy_range(numbers: Numbers) -> levels.Range:
+    """As it was when the field was last on course, since a fault widens it until it is noticed."""
+    return (numbers.checkpoint if numbers.checked_at else numbers.normal).levels.values
 
 
 @inline
@@ -132,7 +138,7 @@ def _measure_outage(numbers: Numbers, now: Moment, value: float, reading: Readin
         usual = calendar.steps_around(numbers.rhythm.calendar)  # No weekend begins with a jump.
     least = outage.COLLAPSE_ERRORS * error_at(normal.noise, now, own.level)[1]
     least = least if normal.idle < outage.MOST_IDLE else math.inf
-    seen = (numbers.checkpoint if numbers.checked_at else normal).levels.values
+    seen = _healthy_range(numbers)
     # However slowly it has come, a value far outside all that was healthy is an outage.
     is_far = value < UNDER_RANGE * seen.low or value > outage.MULTIPLIED * max(
         seen.high, ahead.high
