@@ -32,7 +32,7 @@ MISS, OUTLIER, PLATEAU, SURGE, UNSEASONAL, CREEP, OUTAGE, STUCK, PARTNER = range
 BARS = np.array(
     [
         (4.9, 0.12, 3.3, 8.0, 190.0, 0.031, 1.3),  # MISS, in usual errors.
-        (4.7, 0.14, 4.0, 0.01, 310.0, 0.52, 3.0),  # OUTLIER and the next four, in deviations.
+        (4.7, 0.14, 4.0, 0.01, 310.0, 0.52, 8.0),  # OUTLIER and the next four, in deviations.
         (6.0, 0.057, 4.0, 0.01, 34.0, 0.041, 14.0),
         (7.1, 0.22, 7.4, 0.01, 38.0, 0.033, 3.0),
         (20.0, 0.4, 3.1, 0.01, 140.0, 0.087, 14.0),

@@ -27,6 +27,8 @@ MOST_PEAK = 4.2  # In bars. A larger peak counts as this.
 YOUNG_HIGHEST = 5.5  # With few peaks none is routine yet, so the highest gets this multiple more,
 YOUNG_POINTS = 130.0  # of which half is left at this age.
 FEW_POINTS = 6.0  # A deviation from so few points could be half the true one.
+TAILED = 1.25  # In floors. Two such peaks show a heavy tail,
+SLOWEST = 0.1  # for which a slow stream's `speed` goes only this far under zero.
 MEMORY_POINTS = 5500.0
 
 
@@ -87,5 +89,8 @@ def _end_peak(bar: Bar, strictness: Record, age: float, day: float) -> None:
     routine = bar.peaks[PEAKS - 1] - USUAL_PEAK * strictness.floor
     heavy = strictness.over_heavy * max(bar.peaks[PEAKS - 1] - HEAVY_PEAK * strictness.floor, 0.0)
     raised = strictness.floor + max(max(highest, strictness.over_routine * routine + heavy), 0.0)
-    bar.learned = raised * (1.0 + strictness.per_speed * speed(day)) - strictness.floor
+    # Fewer points give Gaussian noise fewer chances, but hardly shorten a heavy tail.
+    is_tailed = bar.peaks[1] > TAILED * strictness.floor
+    quickness = max(speed(day), -SLOWEST) if is_tailed else speed(day)
+    bar.learned = raised * (1.0 + strictness.per_speed * quickness) - strictness.floor
     bar.peak = bar.calm = bar.length = 0.0

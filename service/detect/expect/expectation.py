@@ -38,7 +38,8 @@ def expect(numbers: Numbers, now: Moment, ahead: Expectation) -> None:
     ahead.is_smooth = ahead.error < SMOOTH * width(normal.levels.quicks)
     if ahead.is_smooth:
         ahead.error = SMOOTH * width(normal.levels.quicks)
-    low, high = calendar.steps_around(days) if ahead.source == rhythm.CALENDAR else (0.0, 0.0)
+    has_steps = ahead.source == rhythm.CALENDAR and ahead.has_day
+    low, high = calendar.steps_around(days) if has_steps else (0.0, 0.0)
     if high - low > max(SHARP_STEP * ahead.error, SHARP_SHARE * width(normal.levels.quicks)):
         # The calendar blurs a step over an hour. A value that has taken it has no further to go.
         level = numbers.predictor.level

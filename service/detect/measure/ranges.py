@@ -10,7 +10,7 @@ from colonnade.service.detect.measure import levels
 from colonnade.service.detect.reading import Reading
 
 # How far beyond its range a value, or the quick average, must go: the sum of these.
-VALUE_MARGIN = 0.018  # In ranges,
+VALUE_MARGIN = 0.06  # In ranges,
 QUICK_MARGIN = 0.081
 VALUE_NOISE = 3.7  # in usual errors,
 QUICK_NOISE = 0.58
