@@ -232,3 +232,21 @@ def test_a_halving_that_holds_pages_though_its_edge_is_blurred_and_the_level_wan
 def test_a_cycle_with_no_noise_at_all_is_healthy(days, cadence):
     at = clock(days, cadence)
     assert alerts(score(at, daily(at), noise=0)) == []
+
+
+def test_a_large_jump_in_slow_trouble_pages_even_on_the_first_day():
+    values = np.random.default_rng(0).normal(100, 1, 640)
+    values[600:] += 0.7 * np.arange(40)
+    values[630:] += 80
+    result = Detector(device="cpu").score(values, MONDAY + 60 * np.arange(640))
+    assert result.ongoing[629] and result.anomaly_score[629] < 0.8 <= result.anomaly_score[630]
+
+
+def test_an_outage_in_one_of_many_fields_pages():
+    values = np.random.default_rng(0).normal(100, 15, (1000, 30))
+    values[980:, 7] = 0
+    result = Detector(device="cpu", sensitivity="paging").score(
+        values, MONDAY + clock(9, 300)[:1000]
+    )
+    (row,) = alerts(result)
+    assert 980 <= row < 992 and result.fields[result.contributions[row].argmax()] == "7"

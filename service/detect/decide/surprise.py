@@ -147,7 +147,7 @@ def _most_believed(numbers: Numbers, now: Moment, value: float, reading: Reading
         return max(square(min(deviations / COUNT_BAR, 1e3)), first)
     # Zero gives no sense of scale.
     is_scaleless = normal.noise.moves <= noise.KNOWN_MOVES and abs(level) < ahead.error
-    was_sudden = trip.is_sudden if trip.is_trouble else is_sudden(value, reading)
+    was_sudden = (trip.is_trouble and trip.is_sudden) or is_sudden(value, reading)
     # A slow move may be the first morning, or among usual values the first day off.
     is_seen = not outside(value, normal.levels.values.low, normal.levels.values.high)
     is_first_day = now.timed and math.isnan(ahead.by_calendar) and numbers.age < now.day

@@ -46,9 +46,7 @@ def learn_number(
     is_away, is_seen = numbers.excursion.is_trouble, seen.low <= value <= seen.high
     if is_away and is_brief and is_seen:
         taken = value
-    elif ahead.source >= rhythm.SHORT and (
-        is_away or (reading.is_forgotten and not is_seen)
-    ):
+    elif ahead.source >= rhythm.SHORT and (is_away or (reading.is_forgotten and not is_seen)):
         taken = ahead.usual  # Not the baseline, which follows the period and would feed itself.
     rhythm.remember(numbers.rhythm, taken, not is_trouble)
 
