@@ -54,10 +54,10 @@ def records():
 
 NUMBERS = "anomaly_score", "raw_score", "expected", "lower", "upper", "is_anomaly", "ongoing"
 PINNED = {
-    traffic: "b1ca229bb6298859",
-    counter: "c8d0878307db6864",
-    waveform: "d20cadee87bbbda4",
-    records: "499853d80e058b2d",
+    traffic: "395f21b0aab9ad8c",
+    counter: "41d0a19d538a1450",
+    waveform: "40b90b1b6e2c28a7",
+    records: "a1d340c33839d272",
 }
 
 
