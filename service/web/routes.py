@@ -10,6 +10,7 @@ import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import FiniteFloat, Json
 
+from colonnade.service.alerting.peers import sets as peer_sets
 from colonnade.service.api.body import read_body
 from colonnade.service.api.deps import AlerterDep, CoreDep, Search, TimeRange
 from colonnade.service.api.results import json_response
@@ -79,7 +80,8 @@ async def list_streams(
 @router.get("/dashboard/stream")
 async def read_stream(core: CoreDep, alerter: AlerterDep, stream: str) -> Response:
     (found,) = await described(core, alerter, np.array([core.registry.require(stream)]))
-    return json_response(found)
+    (peers,) = peer_sets.keys_of(alerter.rules, [stream])
+    return json_response(found | {"hasPeers": peers is not None})
 
 
 @router.get("/dashboard/chart")

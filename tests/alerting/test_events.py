@@ -66,6 +66,11 @@ def test_an_incident_and_its_notifications_name_the_event_before_it(tmp_path, ho
                     texts += [one["text"] for one in page["events"]]
                     query["cursor"] = page["next_cursor"]
                 assert texts[::step] == ["not the latest", TEXT, "told of late", "afterwards"]
+            query = {"stream": DB, "limit": 2, "order": "asc"}
+            first = http.get("/v1/events", params=query).json()
+            rest = http.get("/v1/events", params=query | {"cursor": first["next_cursor"]}).json()
+            texts = [one["text"] for one in first["events"] + rest["events"]]
+            assert texts == ["too long ago", "told of late", "afterwards"]
 
 
 def test_events_survive_a_kill_and_a_backup_and_a_retry_adds_none(tmp_path):

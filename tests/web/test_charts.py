@@ -222,29 +222,27 @@ def test_a_stream_of_nulls_does_not_look_healthy(any_page, server):
     )
     expect(page.locator("#streams .entry .key.warm")).to_have_count(2)
     press(page, "1h")
-    expect(page.locator(".blank")).to_contain_text("points in this range have no value")
+    expect(page.locator(".detail .blank")).to_contain_text("points in this range have no value")
     server.http.post(f"{path('sensor')}/points", json={"points": [{"value": 50}]})
     refresh(page)
     expect(tile(page, "Score now")).to_be_visible()
     expect(page.locator(".detail .banner.warm")).to_be_hidden()
 
 
-@pytest.mark.parametrize(
-    ("values", "found"),
-    [
-        ([1, None, None, None], {"since": 1, "isLonger": False}),
-        ([None] * 3, {"since": 0, "isLonger": False}),
-        ([None, None, None, 1], None),
-        ([1] + [None] * 5000, {"isLonger": True}),
-    ],
-)
-def test_nulls_are_counted_back_to_the_last_value(tmp_path, monkeypatch, values, found):
+def test_nulls_are_counted_back_to_the_last_value(tmp_path, monkeypatch):
     monkeypatch.setattr(nulls, "FARTHEST", 100)
-    points = [{"timestamp": i, "value": value} for i, value in enumerate(values)]
+
+    def nulls_after(*values):
+        name = str(len(values))
+        points = [{"timestamp": i, "value": value} for i, value in enumerate(values)]
+        http.post(f"/v1/streams/{name}/points", json={"points": points}).raise_for_status()
+        return http.get("/dashboard/stream", params={"stream": name}).json()["nulls"]
+
     with serving(tmp_path) as http:
-        http.post("/v1/streams/s/points", json={"points": points}).raise_for_status()
-        said = http.get("/dashboard/stream?stream=s").json()["nulls"]
-    assert (said and {name: said[name] for name in found}) == found
+        assert nulls_after(None, None, None) == {"since": 0, "isLonger": False}
+        assert nulls_after(1, None, None, None) == {"since": 1, "isLonger": False}
+        assert nulls_after(1, None, None, None, 1) is None
+        assert nulls_after(1, *[None] * 5000)["isLonger"]
 
 
 def test_a_link_opens_the_times_that_it_names_or_says_why_not(any_page, server):
@@ -280,7 +278,7 @@ def test_a_link_opens_the_times_that_it_names_or_says_why_not(any_page, server):
 
 
 def test_the_time_axis_is_on_the_screen_beside_any_of_ten_suspects(any_page, server):
-    page, names = any_page, [f'latency{{job="api",host="{number}"}}' for number in range(10)]
+    page, names = any_page, [f'latency{{job="api",pod="{number}"}}' for number in range(10)]
     for name in names:
         send(server, name, outage(5)[-150:])
     enter(page, server, group=incident(server, names[0])["group"])

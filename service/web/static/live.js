@@ -84,7 +84,7 @@ class LiveView {
     const early = this.found?.id !== id && setTimeout(() => this.#showStream(found), FORECAST_WAIT_MS);
     const [forecasts, peers] = await Promise.all([
       zoom || stream.warm_up < 1 || stream.nulls ? found.forecasts : this.#fetchForecasts(stream, reply.chart),
-      reply.chart.x.length ? peersOf(id, zoom ?? [reply.chart.x[0], reply.chart.x.at(-1) + 1]) : null,
+      stream.hasPeers && reply.chart.x.length ? peersOf(id, zoom ?? [reply.chart.x[0], reply.chart.x.at(-1) + 1]) : null,
     ]).finally(() => clearTimeout(early));
     return { ...found, forecasts, peers };
   }

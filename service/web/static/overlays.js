@@ -43,6 +43,8 @@ function alikeKey({ then, href }) {
   return legendKey("line.alike", el("span", "Most alike earlier stretch, ", el("a", { href, key: "alike" }, `around ${moment(then)}`)));
 }
 
+let refusedPeers = {}; // The server reads a great deal before it refuses, so it is not asked twice.
+
 /**
  * A `chart` of the stream as it is compared, and `points` of its peers' median and band. Null if it has no peers,
  * and only a `refusal` if they have too many points to read.
@@ -51,8 +53,10 @@ async function peersOf(stream, [from, to]) {
   // They are compared minute by minute, so within a minute the answer stays the same.
   const minutes = [Math.floor(from / 60), Math.ceil(Math.min(to, now()) / 60)];
   const parameters = { start: isoTime(60 * minutes[0]), end: isoTime(60 * minutes[1]), points: LANE_POINTS };
+  const question = JSON.stringify([stream, parameters]);
+  if (question === refusedPeers.question) return refusedPeers;
   const reply = await kept(`${streamPath(stream)}/peers`, parameters).catch((error) => absent(error) ?? error);
-  if (reply.field === "start") return { refusal: sentence(reply.message) };
+  if (reply.field === "start") return (refusedPeers = { question, refusal: sentence(reply.message) });
   if (!reply.points?.some(({ median }) => median !== null)) return null;
   // The server gives only the minutes in which the stream had a value. Before a new pod's first, a peer knows the rest.
   const end = reply.points[0].timestamp;
