@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from operator import and_, lt
 from typing import Any, Self
 
 import numpy as np
@@ -62,12 +63,15 @@ class ModelState:
     def check(self, shape: ModelShape) -> None:
         """Raise ValueError unless this is a whole model that an engine can safely read."""
         self._check_layout(shape)
-        columns, active, winners = self.activity.T.astype(np.int64)
-        _require(len(columns) <= shape.most_active, "too many columns are active")
-        _require((np.diff(columns) > 0).all(), "its active columns are out of order")
-        _require((columns < shape.columns).all(), "an active column does not exist")
-        _require((active >> shape.cells_per_column == 0).all(), "an active cell does not exist")
-        _require(((winners > 0) & (winners & ~active == 0)).all(), "a winner cell is not active")
+        _require(len(self.activity) <= shape.most_active, "too many columns are active")
+        columns, active, winners = self.activity.T.tolist()  # So few are quicker in Python.
+        _require(all(map(lt, columns, columns[1:])), "its active columns are out of order")
+        _require(max(columns, default=0) < shape.columns, "an active column does not exist")
+        _require(
+            max(active, default=0) < 1 << shape.cells_per_column, "an active cell does not exist"
+        )
+        are_active = all(winners) and list(map(and_, winners, active)) == winners
+        _require(are_active, "a winner cell is not active")
         for name, limit in (
             ("segment_counts", shape.segments_per_column),
             ("segment_cells", shape.cells_per_column - 1),
@@ -76,8 +80,9 @@ class ModelState:
             ("thresholds", THRESHOLD_LIMIT),
         ):
             array = getattr(self, name)
-            inside = array.min(initial=0) >= 0 and int(array.max(initial=0)) <= limit
-            _require(inside, f"{name} must lie between 0 and {limit}")
+            # A negative number is a huge one without its sign.
+            if array.size and array.view(f"u{array.itemsize}").max() > limit:
+                _require(False, f"{name} must lie between 0 and {limit}")
 
     def _check_layout(self, shape: ModelShape) -> None:
         segments, columns = int(self.segment_counts.sum()), shape.columns
@@ -95,13 +100,13 @@ class ModelState:
             ("thresholds", "i4", (columns if shape.inhibition == "threshold" else 0,)),
         ):
             array = getattr(self, name)
-            _require(
-                array.dtype == dtype and array.shape == size,
-                f"{name} is {array.dtype} {array.shape}, not {np.dtype(dtype)} {size}",
-            )
+            if array.dtype != dtype or array.shape != size:  # Naming a dtype is slow.
+                _require(
+                    False, f"{name} is {array.dtype} {array.shape}, not {np.dtype(dtype)} {size}"
+                )
 
 
-def _require(holds: bool | np.bool_, fault: str) -> None:
+def _require(holds: bool, fault: str) -> None:
     if not holds:
         raise ValueError(f"the model state does not fit its shape: {fault}")
 

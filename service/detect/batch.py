@@ -5,21 +5,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.service.detect.device.host import Host
 from colonnade.service.detect.device.interface import ENCODING
-from colonnade.service.detect.field_layout import FieldBatch, first_rows
+from colonnade.service.detect.field_layout import FieldBatch
 from colonnade.service.detect.fields import Entries
-from colonnade.service.detect.flights import FieldFlight, Flight, Ground, PlainFlight, PlainStreams
+from colonnade.service.detect.flights import FieldFlight, Flight, Ground, PlainFlight, TableFlight
 from colonnade.service.detect.model_slots import Slots
 from colonnade.service.detect.streams import Streams
 from colonnade.service.types.points import Points, Scores
 
-BLOCK_STREAMS = 4096  # Of a table, on the host.
+# A block of a table on the host, which bounds the memory that scoring it takes.
+BLOCK_STREAMS, BLOCK_POINTS = 4096, 1 << 21
 _CHUNKS_ARRIVING = 2
 
 
@@ -31,53 +32,47 @@ class Scoring:
 
     def plain(self, points: Points) -> Scores:
         with self._flying():
-            flight = self._plain_flight(points)
-            _fly([flight])
-        self._note_points(points.slots, flight)
+            _fly([flight := PlainFlight(self._ground, points)])
         return flight.out
 
     def mixed(self, points: Points, entries: Entries) -> Scores:
         """Streams of named fields, and any plain ones beside them."""
-        streams, slots = self._streams, entries.slots
-        fields, bits = streams.slots.lists.joined(slots), self._ground.engine.shape.input_bits
-        is_home = streams.are_home(slots)
-        batch = FieldBatch(entries, streams.keys, fields, is_home, points.timestamps, bits)
+        streams, slots, ground = self._streams, entries.slots, self._ground
+        is_home, lengths = streams.are_home(points.slots), np.diff(points.offsets)
+        fields, bits = streams.slots.lists.joined(slots), ground.engine.shape.input_bits
+        batch = FieldBatch(points, entries, streams.keys, fields, is_home[entries.streams], bits)
         others = np.delete(np.arange(len(points.slots)), entries.streams)
         plain, plain_rows, _ = replace(points, fields=None).take(others)
         with self._flying():
-            named = FieldFlight(self._ground, batch, self._models.lists.joined(slots))
-            flights: list[Flight] = [named, self._plain_flight(plain)] if len(others) else [named]
+            named = FieldFlight(ground, batch, self._models.lists.joined(slots))
+            flights: list[Flight] = [named, PlainFlight(ground, plain)] if len(others) else [named]
             _fly(flights)
 
-        is_own = np.repeat(streams.are_home(points.slots), np.diff(points.offsets))
-        out, places = named.out, np.cumsum(is_own) - 1
-        if len(batch.rows) < (rows := int(np.count_nonzero(is_own))):
-            out = Scores.missing(Points(plain.slots, plain.offsets, *np.zeros((2, rows), np.int64)))
+        out = named.out
+        if len(batch.rows) < (rows := int(lengths[is_home].sum())):
+            places = np.cumsum(is_own := np.repeat(is_home, lengths)) - 1
+            out = Scores.missing(replace(plain, values=np.empty(rows)))
             out.put(places[batch.rows], slice(None), named.out)
-        if len(others):
-            out.put(places[plain_rows[is_own[plain_rows]]], slice(None), flights[1].out)
-            self._note_points(plain.slots, flights[1])
+            for flight in flights[1:]:
+                out.put(places[plain_rows[is_own[plain_rows]]], slice(None), flight.out)
         if points.fields is None:
             return out
-        batch.share_out(named.shares, contributions := np.zeros(len(points.fields.values)))
-        return replace(out, contributions=contributions)
+        return replace(out, contributions=batch.contributions(named.shares))
 
     def table(
         self, slots: NDArray[np.int32], timestamps: NDArray[np.int64], values: NDArray[Any]
     ) -> Scores:
         """Plain numbers as points × streams, all of whose streams are this rank's."""
-        out, device = Scores.blank(values.shape), self._ground.device
-        if isinstance(device, Host):
+        out, card = Scores.blank(values.shape), cast(Any, self._ground.device)
+        if isinstance(card, Host):
             self._in_blocks(slots, timestamps, values, out)
             return out
-        height, starts = max(device.chunk_points // len(slots), 1), np.arange(len(slots))
+        height = max(card.chunk_points // len(slots), 1)
 
         def send(first: int) -> Flight:
             rows = slice(first, first + height)
-            counts = np.full(len(slots), len(values[rows]))
             own = Scores(**{name: column[rows] for name, column in out.columns().items()})
-            streams = self._plain_streams(slots, starts, counts, starts)
-            return PlainFlight(self._ground, streams, timestamps[rows], values[rows], own)
+            return TableFlight(self._ground, slots, timestamps[rows], values[rows], own)
 
         def encode(flight: Flight) -> Flight:
             flight.encode()
@@ -90,7 +85,6 @@ class Scoring:
             for flight in _ahead(map(encode, _ahead(map(send, range(0, len(values), height))))):
                 flight.step()
                 flight.judge()
-                self._note_points(slots, flight)
                 arriving.append(flight)
                 if len(arriving) > _CHUNKS_ARRIVING:
                     for copy in arriving[0].copies:
@@ -107,7 +101,7 @@ class Scoring:
     ) -> None:
         """A core wants each stream's points together, so a block is turned on its side."""
         width = min(len(slots), BLOCK_STREAMS)
-        height = self._ground.device.chunk_points // width
+        height = BLOCK_POINTS // width
         for stream, row in product(range(0, len(slots), width), range(0, len(values), height)):
             block = np.s_[row : row + height, stream : stream + width]
             rows, streams = values[block].shape
@@ -116,23 +110,6 @@ class Scoring:
             scores = self.plain(Points(slots[block[1]], offsets, times, numbers.ravel()))
             for name, column in scores.columns().items():
                 getattr(out, name)[block] = column.reshape(streams, rows).T
-
-    def _plain_flight(self, points: Points) -> PlainFlight:
-        starts, rows = points.offsets[:-1], len(points.values)
-        counts, firsts = points.offsets[1:] - starts, starts
-        if self._ground.engine.shard.count > 1:
-            is_home = self._streams.are_home(points.slots)
-            firsts, rows = first_rows(counts, is_home), int(counts[is_home].sum())
-        streams = self._plain_streams(points.slots, starts, counts, firsts)
-        own = points.timestamps, points.values, Scores.blank((rows,))
-        return PlainFlight(self._ground, streams, *own)
-
-    def _plain_streams(self, slots: NDArray[np.int32], *runs: NDArray[np.int64]) -> PlainStreams:
-        models = self._models.first[slots].astype(np.int32)
-        return PlainStreams(slots, self._streams.slots.first[slots], models, *runs)
-
-    def _note_points(self, slots: NDArray[np.int32], flight: Flight) -> None:
-        self._streams.keys.has_points[slots[flight.offsets[1:] > flight.offsets[:-1]]] = True
 
     @contextmanager
     def _flying(self) -> Iterator[None]:

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from colonnade.kernels.jit import inline, jit
 from colonnade.kernels.runs import Runs, take_run
 from colonnade.service.detect import signals, stages
-from colonnade.service.detect.device.threads import Kernel, borrowed, keep_in_step, local
-from colonnade.service.detect.field_stages import judge_point
+from colonnade.service.detect.device.threads import Kernel, borrowed, meet
+from colonnade.service.detect.field_stages import Decision, judge_point
 from colonnade.service.detect.htm import encoder
 from colonnade.service.detect.htm.first_encoding import encode_first_label, widen_hour
 from colonnade.service.detect.intake.sample import Sample, take_number, take_symbol
 from colonnade.service.detect.measure.labels import take_label
-from colonnade.service.detect.reading import Reading, Verdict
+from colonnade.service.detect.reading import Reading
 from colonnade.service.detect.recall.memory import LAG
 from colonnade.service.detect.records import clear
 from colonnade.service.detect.stream import report
@@ -30,50 +30,53 @@ from colonnade.service.detect.tables import (
 )
 from colonnade.service.types.points import Kind
 
-_VERDICT = Verdict.dtype
-
 
 class Layout(NamedTuple):
-    """A batch, as `fields.py` lays it out. Each stream has a series for every field that it has."""
+    """A batch, as `field_layout.py` makes it. Each of a stream's fields has a series."""
 
     slots: NDArray[np.int64]  # For each stream: its slot,
     row_offsets: NDArray[np.int64]  # its rows, each of which has a value,
     series_offsets: NDArray[np.int64]  # its series, by place,
     bit_offsets: NDArray[np.int64]  # its given bits,
-    known: NDArray[np.int64]  # how many of its fields have been judged,
     first_rows: NDArray[np.int64]  # and where its results start, or −1 if another rank judges it.
     judged: NDArray[np.int64]  # The streams that this rank judges.
     fields: NDArray[np.int64]  # For each series: its field's slot,
     starts: NDArray[np.int64]  # and its first value in Searches.
     timestamps: NDArray[np.int64]  # For each row: its time,
+    known: NDArray[np.int64]  # how many fields its stream has had by then,
     value_offsets: NDArray[np.int64]  # and its values, in the order of their names.
-    series: NDArray[np.int64]  # For each value: its series,
+    places: NDArray[np.int16]  # For each value: its field's place,
     kinds: NDArray[np.uint8]
     values: NDArray[np.float64]
-    lined: NDArray[np.int64]  # its place in Searches,
+    lined: NDArray[np.int64]  # where it is in Searches,
     steps: NDArray[np.int64]  # and its model's step.
     bits: NDArray[np.int64]  # Those of patterns and learned encoders, counted through all steps.
 
 
 class Work(NamedTuple):
+    team: int  # The threads that share a stream.
     samples: list[Sample]  # For each value.
     shares: NDArray[np.float64]
     readings: list[Reading]  # For each series, as room for one row's,
     present: NDArray[np.int64]  # and for their places in `Tables.fields`.
-    next_rows: NDArray[np.int64]  # For each stream, the first of its next turn.
+    decisions: list[Decision]  # For each stream, as is
+    next_rows: NDArray[np.int64]  # the first row of its next turn.
 
 
 @inline
 def _encode(
-    stream: int, tables: Tables, batch: Layout, searches: Searches, work: Work, steps: Steps
+    thread: int, tables: Tables, batch: Layout, searches: Searches, work: Work, steps: Steps
 ) -> None:
     """A learned encoder codes a stream's numbers together, for its one model."""
-    options = options_of(tables, batch.slots[stream])
+    stream, member = divmod(thread, work.team)
+    options, base = options_of(tables, batch.slots[stream]), batch.series_offsets[stream]
     is_coded, width = tables.heads[batch.slots[stream]].one_model, 32 * steps.inputs.shape[1]
     for row in range(batch.row_offsets[stream], batch.row_offsets[stream + 1]):
         time = batch.timestamps[row]
         for at in range(batch.value_offsets[row], batch.value_offsets[row + 1]):
-            own, sample = tables.intakes[batch.fields[batch.series[at]]], work.samples[at]
+            if member != (0 if is_coded else batch.places[at] & work.team - 1):
+                continue  # One thread writes all of a model's bits.
+            own, sample = tables.intakes[batch.fields[base + batch.places[at]]], work.samples[at]
             kind, value, bits = batch.kinds[at], batch.values[at], steps.inputs[batch.steps[at]]
             if kind == Kind.NUMBER:
                 into = steps.inputs[len(steps.learn)] if is_coded else bits  # A spare row.
@@ -88,12 +91,15 @@ def _encode(
                 encoder.encode_hour(sample.now.local, bits)
                 if own.first_encoding:
                     widen_hour(sample.now.local, bits)
-            steps.learn[batch.steps[at]] = options.learning
+            steps.learn[batch.steps[at]], work.shares[at] = options.learning, 0.0
             searches.values[batch.lined[at]] = sample.value
             searches.is_joined[batch.lined[at]] = sample.is_joined
+    meet()
+    if member:
+        return
     for at in range(batch.bit_offsets[stream], batch.bit_offsets[stream + 1]):
         encoder.set_bit(steps.inputs[batch.bits[at] // width], batch.bits[at] % width)
-    for series in range(batch.series_offsets[stream], batch.series_offsets[stream + 1]):
+    for series in range(base, batch.series_offsets[stream + 1]):
         searches.begins[series] = searches.ends[series] = batch.starts[series]
     if batch.first_rows[stream] >= 0:
         _set_up_turn(stream, batch, searches, work, batch.row_offsets[stream])
@@ -102,10 +108,11 @@ def _encode(
 @inline
 def _set_up_turn(stream: int, batch: Layout, searches: Searches, work: Work, first: int) -> None:
     work.next_rows[stream], stop = first, min(first + LAG, batch.row_offsets[stream + 1])
-    for series in range(batch.series_offsets[stream], batch.series_offsets[stream + 1]):
+    base = batch.series_offsets[stream]
+    for series in range(base, batch.series_offsets[stream + 1]):
         searches.begins[series] = searches.ends[series]
     for at in range(batch.value_offsets[first], batch.value_offsets[stop]):
-        searches.ends[batch.series[at]] += batch.kinds[at] == Kind.NUMBER
+        searches.ends[base + batch.places[at]] += batch.kinds[at] == Kind.NUMBER
 
 
 @inline
@@ -119,20 +126,18 @@ def _judge_turn(
     raw_scores: NDArray[np.float64],
 ) -> None:
     """LAG rows, once recall has had its turn. It sets up the next."""
-    stream, joined = batch.judged[thread], local(_VERDICT)
+    stream, member = batch.judged[thread // work.team], thread % work.team
     head, options = tables.heads[batch.slots[stream]], options_of(tables, batch.slots[stream])
-    base, known = batch.series_offsets[stream], batch.known[stream]
+    base, decision = batch.series_offsets[stream], work.decisions[stream]
     end = min(work.next_rows[stream] + LAG, batch.row_offsets[stream + 1])
     for row in range(work.next_rows[stream], end):
-        first, stop, total = batch.value_offsets[row], batch.value_offsets[row + 1], 0.0
+        first, stop = batch.value_offsets[row], batch.value_offsets[row + 1]
         readings = work.readings[base : base + stop - first]
         present = work.present[base : base + stop - first]
-        for at in range(first, stop):
-            keep_in_step()
-            series, reading, sample = batch.series[at], readings[at - first], work.samples[at]
-            present[at - first], raw = searches.records[series], raw_scores[batch.steps[at]]
-            named, known = tables.fields[searches.records[series]], max(known, series - base + 1)
-            named.place, total, value = series - base, total + raw, math.nan
+        for at in range(first + member, stop, work.team):
+            record, reading = searches.records[base + batch.places[at]], readings[at - first]
+            named, sample, value = tables.fields[record], work.samples[at], math.nan
+            present[at - first], named.place = record, batch.places[at]
             if batch.kinds[at] == Kind.NUMBER:
                 found = searches.found[batch.lined[at]]
                 stages.appraise_number(named.field, options, sample, found, reading)
@@ -142,20 +147,28 @@ def _judge_turn(
             if batch.kinds[at] == Kind.CATEGORY:
                 novelty = take_label(named.labels, sample.value, options.learning)
                 reading.sizes[signals.LABEL] = novelty
+            raw = raw_scores[batch.steps[at]]
             stages.appraise_order(named.field, options, sample, value, raw, reading)
-        members, samples = searches.records[base : base + known], work.samples[first:stop]
-        point = tables.fields, members, present, samples, readings
-        lead = first + judge_point(head, options, point, work.shares[first:stop], joined)
-        for at in range(first, stop):
+        members, samples = (
+            searches.records[base : base + batch.known[row]],
+            work.samples[first:stop],
+        )
+        point = tables.fields, members, present, samples, readings, work.shares[first:stop]
+        judge_point(head, options, point, decision, member, work.team)
+        for at in range(first + member, stop, work.team):
             if readings[at - first].is_forgotten and readings[at - first].is_number:
-                forget_value(tables, searches, batch.series[at], batch.lined[at])
-        out = batch.first_rows[stream] + row - batch.row_offsets[stream]
-        only = raw_scores[batch.steps[first]]
-        results.raw_score[out] = only if head.one_model else total / (stop - first)
-        time, now, place = batch.timestamps[row], work.samples[lead].now, batch.series[lead] - base
-        report(head, options, time, now, joined, place, results.columns, out)
-    batch.known[stream] = known
-    _set_up_turn(stream, batch, searches, work, end)
+                forget_value(tables, searches, base + batch.places[at], batch.lined[at])
+        if not member:
+            out, total = batch.first_rows[stream] + row - batch.row_offsets[stream], 0.0
+            models = 1 if head.one_model else stop - first
+            for at in range(first, first + models):
+                total += raw_scores[batch.steps[at]]
+            results.raw_score[out], time = total / models, batch.timestamps[row]
+            now, place = samples[decision.lead].now, np.int64(batch.places[first + decision.lead])
+            report(head, options, time, now, decision.verdict, place, results.columns, out)
+    meet()
+    if not member:
+        _set_up_turn(stream, batch, searches, work, end)
 
 
 @jit

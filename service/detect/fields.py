@@ -4,37 +4,42 @@ Python runs for each name, each set of rules and each new field, and not for eac
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.kernels.jit import jit
+from colonnade.kernels.jit import inline, jit, plain_array
 from colonnade.service.detect.keys import PLAIN_KEY, FieldKey
 from colonnade.service.detect.model_slots import Lists
 from colonnade.service.types.points import PLAIN_FIELD, Fields, Kind, Points, take_runs
 from colonnade.service.types.settings import MAX_FIELDS, Settings
 
 KINDS = 4  # A field's *code* is this many times a number for its name, plus its kind.
+_IGNORED = KINDS - 1  # In place of a kind.
 
 
-@dataclass(frozen=True)
-class Entries:
-    """Those that count in a batch's streams of named fields: by stream, by row and by name."""
+class Entries(NamedTuple):
+    """The values that count in a batch's streams of named fields: by stream, row and name.
+
+    A pattern has an entry of `Points.fields` for each of its bits, and is one value all the same.
+    """
 
     streams: NDArray[np.int64]  # For each stream: its position in the batch,
     slots: NDArray[np.int64]
-    offsets: NDArray[np.int64]  # its entries,
-    known: NDArray[np.int64]  # and how many fields it has before them
-    totals: NDArray[np.int64]  # and after.
-    names: dict[str, int]  # In order.
-    rows: NDArray[np.int64]  # For each entry: its row of the batch,
-    codes: NDArray[np.int64]  # its field, by `names`,
-    places: NDArray[np.int64]  # that field's place in its stream,
-    is_new: NDArray[np.bool_]  # whether it is the first ever of that field,
+    had: NDArray[np.int64]  # how many fields it has before these values
+    totals: NDArray[np.int64]  # and after,
+    row_offsets: NDArray[np.int64]  # and its rows that have a value.
+    rows: NDArray[np.int64]  # For each of those: its row of the batch,
+    known: NDArray[np.int64]  # how many fields its stream has had by then,
+    value_offsets: NDArray[np.int64]  # and its values.
+    codes: NDArray[np.int32]  # For each value: its field, by `names`,
+    places: NDArray[np.int16]  # that field's place,
     values: NDArray[np.float64]
-    origins: NDArray[np.int64]  # and its entry of `Points.fields`, or −1 for a plain number.
+    sizes: NDArray[np.int32]  # and its number of entries.
+    value_of_entry: NDArray[np.int64]  # −1 for an entry that does not count.
+    new_codes: NDArray[np.int32]  # Of the fields that are new, by stream and place.
+    names: dict[str, int]  # In order.
 
 
 class FieldKeys:
@@ -46,11 +51,13 @@ class FieldKeys:
         self.is_coded = np.zeros(streams, np.bool_)  # It has a learned encoder.
         self._settings, self._hashed = settings, Lists(streams)
         self._rules = np.zeros(streams, np.int64)  # A hash of the settings about fields, or 0.
+        self._has_had_rules = False
 
     def open(self, slots: NDArray[Any], settings: Settings) -> None:
         rules = settings.fields, settings.categories, settings.encoder
         has_rules = settings.fields is not None or settings.categories or settings.encoder
         self._rules[slots], self.has_points[slots] = hash(rules) | 1 if has_rules else 0, False
+        self._has_had_rules |= bool(has_rules)
         self.is_coded[slots] = settings.encoder is not None
         for slot in slots[self._hashed.counts[slots] > 0].tolist():
             self.assign(slot, [])
@@ -62,7 +69,7 @@ class FieldKeys:
             self.named[slot] = keys
 
     def are_named(self, slots: NDArray[Any]) -> NDArray[np.bool_]:
-        return np.not_equal(self._rules[slots] | self._hashed.counts[slots], 0)
+        return np.not_equal(self._rules.take(slots) | self._hashed.counts.take(slots), 0)
 
     def by_rules(self, slots: NDArray[Any]) -> Iterator[tuple[Settings, NDArray[np.int64]]]:
         """The positions of those that have settings about fields, with a lot for each kind."""
@@ -73,118 +80,141 @@ class FieldKeys:
 
     def gather(self, points: Points) -> Entries | None:
         """Leaves out what is missing or unwatched, and changes nothing."""
+        if points.fields is None and not (self.named or self._has_had_rules):
+            return None
         is_named = self.are_named(points.slots)
         if points.fields is not None:
             is_named |= np.diff(points.fields.offsets[points.offsets]) > 0
         if not is_named.any():
             return None
-        streams = np.flatnonzero(is_named)
-        slots, fields = points.slots[streams].astype(np.int64), points.fields or _no_fields(points)
+        streams, fields = np.flatnonzero(is_named), points.fields or _no_fields(points)
+        slots = points.slots[streams].astype(np.int64)
         names = {name: rank for rank, name in enumerate(sorted({PLAIN_FIELD, *fields.names}))}
-        offsets, rows, codes, values, origins = _all_entries(points, fields, streams, names)
-        codes[~np.isfinite(values)] = -1
+        ranks = np.array([names[name] for name in (*fields.names, PLAIN_FIELD)], np.int64)
+        kinds, plain_kinds = fields.kinds.copy(), np.zeros(len(slots), np.uint8)
         for settings, lot in self.by_rules(slots):
-            own = take_runs(offsets, lot)[1]
-            codes[own] = _ruled(codes[own], names, settings)
-        kept = np.flatnonzero(codes >= 0)
-        offsets = np.searchsorted(kept, offsets)
-        kept = kept[np.argsort(rows[kept] * KINDS * len(names) + codes[kept], kind="stable")]
+            own = take_runs(fields.offsets[points.offsets], streams[lot])[1]
+            kinds[own] = _ruled(ranks[fields.keys[own]], kinds[own], names, settings)
+            plain_kinds[lot] = _ruled(ranks[-1:], plain_kinds[:1] * 0, names, settings)
 
-        known, known_codes = self._known(slots, names)
-        totals, codes = known.copy(), codes[kept]
-        places, is_new = _place(offsets, codes, known_codes, totals, KINDS * len(names))
-        if (most := totals.max()) > MAX_FIELDS:
+        had, hashed = self._hashed.counts[slots], self._hashed.joined(slots)
+        was_plain = self.has_points[slots] & ~self.are_named(slots)  # Its numbers go on as a field.
+        if was_plain.any():
+            hashed = np.insert(hashed, np.cumsum(had)[was_plain], hash(PLAIN_FIELD) & -KINDS)
+        hashes = np.fromiter(map(hash, names), np.int64, len(names)) & -KINDS
+        order, had = np.argsort(hashes), had + was_plain
+        given = points.offsets, points.values, fields.offsets, fields.keys, fields.values
+        rules, known = (ranks, kinds, plain_kinds), (had, hashed, hashes[order], order)
+        found = _gather(streams, tuple(map(plain_array, given)), rules, known)
+        if (most := found[0].max()) > MAX_FIELDS:
             raise ValueError(
                 f"a stream may have {MAX_FIELDS:,} fields, and these points would make {most:,}; "
                 "name the ones to watch in the `fields` setting"
             )
-        by_entry = rows[kept], codes, places, is_new, values[kept], origins[kept]
-        return Entries(streams, slots, offsets, known, totals, names, *by_entry)
+        return Entries._make([streams, slots, had, *found, names])
 
     def admit(self, entries: Entries) -> None:
         """Note the fields that are new."""
-        names, firsts = list(entries.names), np.flatnonzero(entries.is_new)
-        keys = [(names[code // KINDS], code % KINDS) for code in entries.codes[firsts].tolist()]
-        edges = np.searchsorted(firsts, entries.offsets).tolist()
+        names, ends = list(entries.names), np.cumsum(added := entries.totals - entries.had)
+        keys = [(names[code // KINDS], code % KINDS) for code in entries.new_codes.tolist()]
         for index in np.flatnonzero(entries.totals > self._hashed.counts[entries.slots]).tolist():
             slot = int(entries.slots[index])
-            known = self.named.get(slot) or [PLAIN_KEY] * int(entries.known[index])
-            self.assign(slot, known + keys[edges[index] : edges[index + 1]])
-
-    def _known(
-        self, slots: NDArray[np.int64], names: dict[str, int]
-    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """How many fields each has, and all their codes by `names`; −1 for a name not there."""
-        counts, hashed = self._hashed.counts[slots], self._hashed.joined(slots)
-        was_plain = self.has_points[slots] & ~self.are_named(slots)  # Its numbers go on as a field.
-        hashed = np.insert(hashed, np.cumsum(counts)[was_plain], hash(PLAIN_FIELD) & -KINDS)
-        wanted = np.fromiter(map(hash, names), np.int64, len(names)) & -KINDS
-        order, kinds = np.argsort(wanted), hashed & KINDS - 1
-        ranks = order.take(np.searchsorted(wanted[order], hashed - kinds), mode="clip")
-        codes = np.where(wanted[ranks] == hashed - kinds, ranks * KINDS + kinds, -1)
-        return counts + was_plain, codes
+            known = self.named.get(slot) or [PLAIN_KEY] * int(entries.had[index])
+            self.assign(slot, known + keys[ends[index] - added[index] : ends[index]])
 
 
 def _no_fields(points: Points) -> Fields:
     return Fields.from_matrix((), np.zeros((len(points.values), 0)))
 
 
-def _all_entries(
-    points: Points, fields: Fields, streams: NDArray[np.int64], names: dict[str, int]
-) -> tuple[NDArray[Any], ...]:
-    """Each stream's entries; and each entry's row, code, value and origin.
-
-    A row without entries has its plain number as one.
-    """
-    row_offsets, rows = take_runs(points.offsets, streams)
-    counts = np.diff(fields.offsets)[rows]
-    edges = np.append(0, np.cumsum(np.maximum(counts, 1)))
-    origins = take_runs(fields.offsets, rows)[1]
-    ranks = np.array([names[name] for name in fields.names], np.int64)
-    codes = ranks[fields.keys[origins]] * KINDS + fields.kinds[origins]
-    values = fields.values[origins]
-    if len(plain := np.flatnonzero(counts == 0)):
-        before = edges[plain] - np.arange(len(plain))
-        codes = np.insert(codes, before, names[PLAIN_FIELD] * KINDS)
-        values = np.insert(values, before, points.values[rows[plain]])
-        origins = np.insert(origins, before, -1)
-    return edges[row_offsets], np.repeat(rows, np.diff(edges)), codes, values, origins
-
-
-def _ruled(codes: NDArray[np.int64], names: dict[str, int], settings: Settings) -> NDArray[Any]:
-    """With −1 for what is not watched, and with numbers that are labels as such."""
+def _ruled(
+    ranks: NDArray[np.int64], kinds: NDArray[np.uint8], names: dict[str, int], settings: Settings
+) -> NDArray[Any]:
+    """The kinds that entries with these names count as."""
 
     def among(chosen: Sequence[str]) -> NDArray[np.bool_]:
-        return np.isin(codes // KINDS, [names[name] for name in chosen if name in names])
+        return np.isin(ranks, [names[name] for name in chosen if name in names])
 
     is_label = among(settings.categories)
     is_watched = settings.fields is None or is_label | among(settings.fields)
-    labelled = codes + Kind.CATEGORY * (is_label & (codes % KINDS == Kind.NUMBER))
-    return np.where(is_watched, labelled, -1)
+    kinds = np.where(is_label & (kinds == Kind.NUMBER), Kind.CATEGORY, kinds)
+    return np.where(is_watched, kinds, _IGNORED)
 
 
 @jit
-def _place(
-    offsets: NDArray[np.int64],
-    codes: NDArray[np.int64],
-    known_codes: NDArray[np.int64],
-    totals: NDArray[np.int64],
-    all_codes: int,
-) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """Each entry's place, and whether it adds a field. `totals` counts each stream's fields."""
-    places, is_new = np.empty(len(codes), np.int64), np.empty(len(codes), np.bool_)
-    owners, place_of = np.zeros(all_codes + 1, np.int64), np.empty(all_codes + 1, np.int64)
-    first = 0
-    for stream in range(len(totals)):
-        for place in range(totals[stream]):
-            code = known_codes[first + place]  # −1 is the spare element at the end.
-            owners[code], place_of[code] = stream + 1, place
-        first += totals[stream]
-        for entry in range(offsets[stream], offsets[stream + 1]):
-            code = codes[entry]
-            is_new[entry] = owners[code] != stream + 1
-            if is_new[entry]:
-                owners[code], place_of[code] = stream + 1, totals[stream]
-                totals[stream] += 1
-            places[entry] = place_of[code]
-    return places, is_new
+def _gather(streams: NDArray[np.int64], given: Any, rules: Any, known: Any) -> tuple[Any, ...]:
+    """The arrays of Entries from `totals` on. A row without entries has its plain number as one."""
+    offsets, numbers, entry_offsets, keys, entry_values = given
+    ranks, kinds, plain_kinds = rules
+    had, hashed, hashes, ranks_by_hash = known
+    totals, row_offsets = had.copy(), np.zeros(len(streams) + 1, np.int64)
+    by_row, most = np.empty((3, len(numbers) + 1), np.int64), len(keys) + len(numbers)
+    rows, counts, value_offsets = by_row[0], by_row[1], by_row[2]
+    codes, sizes, new_codes = np.empty(most, "i4"), np.empty(most, "i4"), np.empty(most, "i4")
+    places, values, value_of_entry = np.empty(most, "i2"), np.empty(most), np.full(len(keys), -1)
+    # For each code, the last stream that has it, counting from 1, and its place there.
+    owners, place_of = np.zeros(KINDS * len(hashes), "i8"), np.empty(KINDS * len(hashes), "i8")
+    listed = np.empty(most, np.int64)  # A row's entries, each as its code above its position.
+    row_count = value_count = new_count = first_hash = value_offsets[0] = 0
+    for index, stream in enumerate(streams):
+        for place in range(had[index]):
+            own = hashed[first_hash + place]
+            at = _first_not_below(hashes, own & -KINDS)
+            if hashes[at] == own & -KINDS:
+                code = ranks_by_hash[at] * KINDS + (own & KINDS - 1)
+                owners[code], place_of[code] = index + 1, place
+        first_hash += had[index]
+        for row in range(offsets[stream], offsets[stream + 1]):
+            first, stop, count = entry_offsets[row], entry_offsets[row + 1], 0
+            for entry in range(first, stop):
+                listed[count] = (ranks[keys[entry]] * KINDS + kinds[entry]) << 32 | entry - first
+                count += kinds[entry] != _IGNORED and np.isfinite(entry_values[entry])
+            if first == stop and plain_kinds[index] != _IGNORED and np.isfinite(numbers[row]):
+                listed[0], count = (ranks[-1] * KINDS + plain_kinds[index]) << 32, 1
+            _sort(listed, count)
+            for at in range(count):
+                code, entry = listed[at] >> 32, first + (listed[at] & 0xFFFFFFFF)
+                if owners[code] != index + 1:
+                    owners[code], place_of[code], new_codes[new_count] = (
+                        index + 1,
+                        totals[index],
+                        code,
+                    )
+                    totals[index], new_count = totals[index] + 1, new_count + 1
+                if not at or code != codes[value_count - 1]:
+                    codes[value_count], places[value_count] = code, place_of[code]
+                    values[value_count] = entry_values[entry] if first < stop else numbers[row]
+                    sizes[value_count], value_count = 0, value_count + 1
+                sizes[value_count - 1] += 1
+                if first < stop:
+                    value_of_entry[entry] = value_count - 1
+            rows[row_count], counts[row_count] = row, totals[index]
+            row_count += count > 0
+            value_offsets[row_count] = value_count
+        row_offsets[index + 1] = row_count
+    by_value = codes[:value_count], places[:value_count], values[:value_count], sizes[:value_count]
+    of_rows = rows[:row_count], counts[:row_count], value_offsets[: row_count + 1]
+    return (totals, row_offsets, *of_rows, *by_value, value_of_entry, new_codes[:new_count])
+
+
+@inline
+def _first_not_below(ordered: NDArray[np.int64], wanted: int) -> int:
+    """Or the last."""
+    low, high = 0, len(ordered) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ordered[middle] < wanted else (low, middle)
+    return low
+
+
+@inline
+def _sort(numbers: NDArray[np.int64], count: int) -> None:
+    """The first so many, by Shell's method. Numba's own sort would allocate for each row."""
+    gap = count
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 12 else 1
+        for end in range(gap, count):
+            own, at = numbers[end], end
+            while at >= gap and numbers[at - gap] > own:
+                numbers[at], at = numbers[at - gap], at - gap
+            numbers[at] = own

@@ -63,8 +63,8 @@ class Plain(NamedTuple):
     taken: list[Taken]
 
 
-@inline
-def _count(stream: int, given: Given, counts: NDArray[np.int64]) -> None:
+def count_steps(stream: int, given: Given, counts: NDArray[np.int64]) -> None:
+    """For a table on a GPU, where the host would take too long over it."""
     count = 0
     for point in range(given.counts[stream]):
         count += math.isfinite(given.values[given.starts[stream] + point * given.stride])
@@ -183,15 +183,6 @@ def copy_tiles(
 
 
 @jit
-def _count_on_host(runs: Runs, given: Given, counts: NDArray[np.int64]) -> None:
-    begin, end = take_run(runs)
-    while begin < end:
-        for stream in range(begin, end):
-            _count(stream, borrowed(given), counts)
-        begin, end = take_run(runs)
-
-
-@jit
 def _encode_on_host(runs: Runs, *arguments: Any) -> None:
     begin, end = take_run(runs)
     while begin < end:
@@ -217,5 +208,4 @@ def _judge_on_host(runs: Runs, *arguments: Any) -> None:
         begin, end = take_run(runs)
 
 
-COUNT, ENCODE = Kernel(_count, _count_on_host), Kernel(_encode, _encode_on_host)
-JUDGE = Kernel(_judge_in_place, _judge_on_host)
+ENCODE, JUDGE = Kernel(_encode, _encode_on_host), Kernel(_judge_in_place, _judge_on_host)

@@ -85,7 +85,7 @@ class StreamPool:
         self._scoring(is_rehearsal=True).plain(points)
         if not isinstance(self.device, Host):
             points = replace(points, fields=Fields.from_matrix([PLAIN_KEY[0]], np.zeros((2, 1))))
-            if entries := self._admitted(points):
+            if (entries := self._admitted(points)) is not None:
                 self._scoring(is_rehearsal=True).mixed(points, entries)
         self.export(slot)
         self.release(slot)
@@ -223,7 +223,7 @@ class StreamPool:
         self._check_slots(points)
         if not len(points.values):
             return Scores.missing(points)
-        if entries := self._admitted(points):
+        if (entries := self._admitted(points)) is not None:
             return self._scoring(learn).mixed(points, entries)
         scores = self._scoring(learn).plain(points)
         return replace(scores, contributions=np.zeros(0)) if points.fields else scores
@@ -241,7 +241,9 @@ class StreamPool:
         return self._scoring().table(slots, timestamps, values)
 
     def _scoring(self, learn: bool = True, is_rehearsal: bool = False) -> Scoring:
-        ground = Ground(self.device, self.engine, self._streams.tables(learn), is_rehearsal)
+        tables, firsts = self._streams.tables(learn), (self.models.first, self._streams.slots.first)
+        has_points = self._streams.keys.has_points
+        ground = Ground(self.device, self.engine, tables, firsts, has_points, is_rehearsal)
         return Scoring(ground, self._streams, self.models)
 
     def _admitted(self, points: Points) -> Entries | None:

@@ -9,12 +9,13 @@ import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, field_validator
 from safetensors import SafetensorError
 
 from colonnade.kernels.shape import ModelShape
@@ -27,6 +28,7 @@ from colonnade.service.types.settings import ALGORITHM, MAX_FIELDS, Settings, de
 
 FORMAT = "colonnade-snapshot"
 FORMAT_VERSION = 3
+_NOTES = TypeAdapter(dict[str, str])
 
 
 class SnapshotError(ValueError):
@@ -46,7 +48,7 @@ class _Header(BaseModel):
     settings: Settings
     shape: ModelShape
     field_keys: list[tuple[str, Kind]]
-    notes: dict[str, str]
+    notes: dict[str, str] = {}
 
     @field_validator("settings", mode="before")
     @classmethod
@@ -89,7 +91,7 @@ class Snapshot:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        header, tensors = _unpack(data)
+        header, notes, tensors = _unpack(data)
         try:
             keys = [(name, int(kind)) for name, kind in header.field_keys]
             if keys != sorted(set(keys)) or len(keys) > MAX_FIELDS:
@@ -113,7 +115,7 @@ class Snapshot:
                 model.check(header.shape)
         except ValueError as error:
             raise SnapshotError(f"the snapshot is damaged: {error}") from None
-        return cls(header.settings, header.shape, models, state, header.notes)
+        return cls(header.settings, header.shape, models, state, notes)
 
 
 def _prefix(model: int) -> str:
@@ -124,15 +126,14 @@ def _checksum(tensors: Mapping[str, NDArray[Any]]) -> NDArray[np.uint32]:
     crc = 0
     for name, array in sorted(tensors.items()):
         crc = zlib.crc32(f"{name} {array.dtype.str} {array.shape}".encode(), crc)
-        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+        crc = zlib.crc32(array.data, crc)
     return np.array([crc], np.uint32)
 
 
-def _unpack(data: bytes) -> tuple[_Header, dict[str, NDArray[Any]]]:
+def _unpack(data: bytes) -> tuple[_Header, dict[str, str], dict[str, NDArray[Any]]]:
     try:
         tensors = safetensors.numpy.load(bytes(data))
-        text = tensors["header"].tobytes()
-        declared = json.loads(text)
+        declared = json.loads(tensors["header"].tobytes())
         if declared["format"] != FORMAT:
             raise ValueError
         versions = int(declared["format_version"]), int(declared["algorithm_version"])
@@ -149,6 +150,13 @@ def _unpack(data: bytes) -> tuple[_Header, dict[str, NDArray[Any]]]:
     if min(versions) < 1 or stored is None or stored.tobytes() != _checksum(tensors).tobytes():
         raise SnapshotError("the snapshot is damaged: its checksum does not match")
     try:
-        return _Header.model_validate_json(text), tensors
+        notes = _NOTES.validate_python(declared.pop("notes", None))
+        return _read_header(json.dumps(declared)), notes, tensors
     except ValidationError as error:
         raise SnapshotError(f"the snapshot is damaged: {describe(error, _Header)}") from None
+
+
+@lru_cache(64)
+def _read_header(text: str) -> _Header:
+    """But for their notes, a fleet's snapshots have a few headers between them."""
+    return _Header.model_validate_json(text)

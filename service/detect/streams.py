@@ -44,7 +44,7 @@ def _words(records: NDArray[np.void]) -> NDArray[np.int64]:
 
 
 def _records(words: NDArray[np.int64], kind: np.dtype[np.void]) -> Record:
-    return words.reshape(-1).view(kind)
+    return np.frombuffer(words, kind)  # `view` would first search all of the dtype for objects.
 
 
 class FieldStore:
@@ -173,7 +173,7 @@ class Streams:
                 named["place"], named["judged"] = order, True
             else:
                 stream[_IN_STREAM] = fields[first, _IN_FIELD]
-            found[slot] = StreamState(stream.view(Stream.dtype), sorted(keys), named)
+            found[slot] = StreamState(_records(stream, Stream.dtype), sorted(keys), named)
             first += max(len(keys), 1)
         away = StreamState(np.zeros(0, Stream.dtype), [], no_fields)
         return [found.get(slot, away) for slot in slots.tolist()]
@@ -187,12 +187,12 @@ class Streams:
 
     def admit(self, entries: Entries) -> None:
         """Give the streams the fields that are new."""
-        grown = entries.totals > entries.known
+        grown = entries.totals > entries.had
         if grown.any():
             slots, totals = entries.slots[grown], entries.totals[grown]
             self._make_room(slots, totals)
             places = np.arange(totals.sum()) - np.repeat(np.cumsum(totals) - totals, totals)
-            is_new = places >= np.repeat(entries.known[grown], totals)
+            is_new = places >= np.repeat(entries.had[grown], totals)
             self._store.clear(self.slots.lists.joined(slots)[is_new])
         self.keys.admit(entries)
 

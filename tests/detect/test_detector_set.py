@@ -9,7 +9,6 @@ import pytest
 
 import colonnade
 from colonnade.service.detect import batch
-from colonnade.service.detect.device.host import Host
 from colonnade.service.detect.results import ScoredPoint
 from support.models import DEVICES
 
@@ -32,7 +31,7 @@ def alone(column, times=TIMES, **settings):
 @pytest.mark.parametrize("settings", [{"seed": 3}, {"model": "default"}])
 def test_each_column_equals_a_detector(monkeypatch, device, settings):
     monkeypatch.setattr(batch, "BLOCK_STREAMS", 2)
-    monkeypatch.setattr(Host, "chunk_points", 300)
+    monkeypatch.setattr(batch, "BLOCK_POINTS", 300)
     times = TIMES[:, None] + 3600 * np.arange(5)
     result = colonnade.DetectorSet(device=device, **settings).score(VALUES, times)
     assert result.status.shape == VALUES.shape and result.is_anomaly[350, 1]

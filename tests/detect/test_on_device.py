@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from functools import partial, partialmethod
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from colonnade.kernels.devices import open_engine
 from colonnade.kernels.engine import DeviceError
 from colonnade.kernels.presets import PRESETS
+from colonnade.service.detect import plain_steps
 from colonnade.service.detect.device import ptx
 from colonnade.service.detect.device.host import Host
 from colonnade.service.detect.pool import StreamPool
@@ -83,22 +85,19 @@ def test_state_stays_on_the_card(monkeypatch):
 def test_the_steps_compile_for_a_gpu(monkeypatch, tmp_path):
     launched = {}
 
-    def noting(method, skipped):
-        def noted(host, kernel, offsets, *arguments):
-            launched[kernel.on_gpu] = ptx.type_of(arguments[skipped:])
-            method(host, kernel, offsets, *arguments)
+    def note(method, host, kernel, threads, *arguments):
+        launched[kernel.on_gpu] = ptx.type_of(arguments)
+        method(host, kernel, threads, *arguments)
 
-        return noted
-
-    monkeypatch.setattr(Host, "launch", noting(Host.launch, 0))
-    monkeypatch.setattr(Host, "judge", noting(Host.judge, 2))
+    for name in ("launch", "judge"):
+        monkeypatch.setattr(Host, name, partialmethod(partial(note, getattr(Host, name))))
     pool = StreamPool(open_engine(PRESETS["small"], "cpu", 20), 5)
     pool.open_many(np.arange(5), Settings())
     pool.score(mixed_points([3, 4], 0, [2, 2]))
-    assert len(launched) == 5
+    assert len(launched) == 4
     for function, types in launched.items():
         (tmp_path / "kernel.ptx").write_text(code := ptx.load_ptx(function, types))
-        assert ("barrier.sync" in code) == ("judge" in function.__name__)
+        assert "barrier.sync" in code or function is plain_steps.ENCODE.on_gpu
         if shutil.which("ptxas"):
             subprocess.run(["ptxas", "-O0", "-arch=sm_90", "kernel.ptx"], cwd=tmp_path, check=True)
 

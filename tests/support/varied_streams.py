@@ -62,7 +62,7 @@ def plain_outcome(device, rows, streams):
 
 def mixed_points(slots, first, counts):
     """Every fifth stream stays plain, and the others gain fields as they go."""
-    times, values = table(first + max(counts), 3 * (max(slots) + 4))
+    times, values = table(first + max(counts) + 6, 3 * (max(slots) + 4))
     stamps, plain, rows = [], [], []
     for slot, count in zip(slots, counts, strict=True):
         for row in range(first, first + count):

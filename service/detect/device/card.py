@@ -1,11 +1,11 @@
 """A GPU as a Device. Its streams' state stays on it, and a thread takes each stream."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -18,7 +18,7 @@ from colonnade.service.detect import plain_steps
 from colonnade.service.detect.device import ptx
 from colonnade.service.detect.device.copies import copier_of
 from colonnade.service.detect.device.interface import ENCODING, JUDGING
-from colonnade.service.detect.device.threads import Kernel
+from colonnade.service.detect.device.threads import Kernel, Threads
 from colonnade.service.detect.device.tiles import tiled_shape
 from colonnade.service.detect.field import Field
 from colonnade.service.detect.recall.gpu import search_on_device
@@ -28,6 +28,8 @@ CHUNK_POINTS = 1 << 23
 IN_PLACE_STREAMS = 4096  # So few fit in the caches, and gain nothing from local memory.
 WARPS = 8  # In a block. A thread may take 255 registers, and a multiprocessor has 65,536.
 
+_BLOCK = 32 * WARPS
+_TEAM_WAVES = 4  # Teams may ask for this many times the threads that run at once.
 _CARD_BYTES_A_POINT = 8192  # Four chunks are under way, and then take a tenth of the card at most.
 # For a tiled judge's local memory. The driver reserves it for each thread that the card can hold.
 _LOCAL_BYTES = Field.dtype.itemsize + 2048
@@ -141,9 +143,17 @@ class Card:
         self._copies += (copies := self._copier.upload(array, room.memory, room.dtype))
         return replace(room, arriving=tuple(copies))
 
-    def get(self, buffer: Buffer) -> NDArray[Any]:
-        array: NDArray[Any] = buffer.array().get()
-        return array
+    def put_rows(self, array: NDArray[np.int64]) -> list[Buffer]:
+        whole, starts = self.put(array.ravel()), range(0, array.nbytes, array.strides[0])
+        return [
+            Buffer(whole.memory + at, array.shape[1:], whole.dtype, whole.arriving) for at in starts
+        ]
+
+    def count_steps(self, given: plain_steps.Given) -> NDArray[np.int64]:
+        counts = self.empty(given.starts.shape, np.int64)
+        self._launch(plain_steps.count_steps, counts.shape[0], (given, counts))
+        found: NDArray[np.int64] = counts.array().get()
+        return found
 
     def mirror(self, array: NDArray[Any]) -> Buffer:
         return self.empty((array.size,), array.dtype)
@@ -152,8 +162,13 @@ class Card:
         self._copies += (copies := self._copier.download(mirror.memory, array, after))
         return copies
 
-    def launch(self, kernel: Kernel, offsets: NDArray[np.int64], *arguments: Any) -> None:
-        self._launch(kernel.on_gpu, len(offsets) - 1, arguments)
+    def team_for(self, streams: int, fields: int) -> int:
+        """A power of two, within a block. Many streams fill the card without."""
+        most = min(max(_TEAM_WAVES * self._multiprocessors * _BLOCK // streams, 1), _BLOCK)
+        return min(1 << (fields - 1).bit_length(), 1 << most.bit_length() - 1)
+
+    def launch(self, kernel: Kernel, threads: Threads, *arguments: Any) -> None:
+        self._launch(kernel.on_gpu, len(threads.offsets) - 1, arguments, threads.team)
 
     def step(
         self, engine: Any, models: NDArray[np.int32], offsets: NDArray[np.int64], steps: Steps
@@ -162,25 +177,19 @@ class Card:
         raw_score = engine.run_on_device(models, offsets, inputs[: len(learn)], learn).raw_score
         return Buffer(raw_score.data, raw_score.shape, raw_score.dtype)
 
-    def judge(
-        self,
-        kernel: Kernel,
-        offsets: NDArray[np.int64],
-        turns: int,
-        is_table: bool,
-        *arguments: Any,
-    ) -> None:
-        (tables, _, searches), function, threads = arguments[:3], kernel.on_gpu, len(offsets) - 1
-        if is_table and threads > IN_PLACE_STREAMS and not self._tiled:
-            self._tile(tables, searches, threads)
+    def judge(self, kernel: Kernel, threads: Threads, *arguments: Any) -> None:
+        (tables, _, searches), function = arguments[:3], kernel.on_gpu
+        streams = len(threads.offsets) - 1
+        if threads.is_table and streams > IN_PLACE_STREAMS and not self._tiled:
+            self._tile(tables, searches, streams)
         if self._tiled:
             function, arguments = plain_steps.judge_tiled, (*arguments, self._tiled[2])
         memories = tables.fields.address + tables.fields.dtype.fields["recall"][1]
         search = memories, tables.fields.dtype.itemsize, searches.records.shape[0]
-        kernel_call = self._prepared(function, threads, arguments)
-        for _ in range(turns):
+        judge = self._prepared(function, streams, arguments, threads.team)
+        for _ in range(threads.turns):
             search_on_device(*search, *(each.address for each in searches))
-            kernel_call[0](*kernel_call[1:])
+            judge()
 
     def _tile(self, tables: Tables, searches: Searches, streams: int) -> None:
         """For the rest of a table, if the card has room."""
@@ -188,17 +197,19 @@ class Card:
         if free >= (self._threads + streams) * _LOCAL_BYTES + self._total_bytes // 10:
             self._stack_bytes = cupy.cuda.runtime.deviceGetLimit(_STACK_LIMIT)
             records: Any = searches.records
+            records = records.reshape((streams,))
             self._tiled = tables, records, self.empty(tiled_shape(Field.dtype, streams), np.int64)
             self._launch(plain_steps.copy_tiles, streams, (*self._tiled, 0))
 
-    def _launch(self, function: ptx.Threaded, threads: int, arguments: tuple[Any, ...]) -> None:
-        kernel, *call = self._prepared(function, threads, arguments)
-        kernel(*call)
+    def _launch(
+        self, function: ptx.Threaded, streams: int, arguments: tuple[Any, ...], team: int = 1
+    ) -> None:
+        self._prepared(function, streams, arguments, team)()
 
     def _prepared(
-        self, function: ptx.Threaded, threads: int, arguments: tuple[Any, ...]
-    ) -> tuple[Any, ...]:
-        """The kernel, its grid, its block and its parameters, once its buffers have arrived."""
+        self, function: ptx.Threaded, streams: int, arguments: tuple[Any, ...], team: int
+    ) -> Callable[[], None]:
+        """The launch, once its buffers have arrived."""
         with _loading:
             if (key := (self._device, function)) not in _loaded:
                 module, code = cupy.cuda.Module(), ptx.load_ptx(function, ptx.type_of(arguments))
@@ -206,10 +217,12 @@ class Card:
                 _loaded[key] = module.get_function(ptx.ENTRY)
         _await(arguments)
         # Streams take different branches, so they share a warp only once the card is full.
-        each = -(-threads // self._multiprocessors)
+        each = -(-(threads := streams * team) // self._multiprocessors)
         warps, lanes = min(each, WARPS), min(-(-each // WARPS), 32)
+        if team > 1:  # A block must hold whole teams.
+            warps, lanes = WARPS, max(1 << (lanes - 1).bit_length(), team // WARPS)
         words = np.array([threads, lanes, *ptx.parameters(arguments)], np.int64)
-        return _loaded[key], (-(-threads // (warps * lanes)),), (32, warps), tuple(words)
+        return partial(_loaded[key], (-(-threads // (warps * lanes)),), (32, warps), tuple(words))
 
 
 @cache

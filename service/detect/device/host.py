@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from colonnade.kernels.engine import Batch, Engine
 from colonnade.kernels.jit import plain_array
 from colonnade.kernels.runs import share_runs
-from colonnade.service.detect.device.threads import Kernel
+from colonnade.service.detect.device.threads import Kernel, Threads
 from colonnade.service.detect.tables import Steps
 
 THREAD_POINTS = 1000  # Fewer are not worth another thread to judge. Encoding is quicker.
@@ -51,8 +51,6 @@ class HostRows:
 
 
 class Host:
-    chunk_points = 1 << 21
-
     def rows(self, kind: np.dtype[np.void], likely: int, most: int) -> HostRows:
         return HostRows(kind, likely)
 
@@ -74,8 +72,8 @@ class Host:
     def put(self, array: NDArray[Any], dtype: DTypeLike = np.int64) -> NDArray[Any]:
         return plain_array(array, dtype).ravel()
 
-    def get(self, buffer: NDArray[Any]) -> NDArray[Any]:
-        return buffer
+    def put_rows(self, array: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+        return list(array)
 
     def mirror(self, array: NDArray[Any]) -> NDArray[Any]:
         return array.ravel()
@@ -83,8 +81,13 @@ class Host:
     def fetch(self, mirror: NDArray[Any], array: NDArray[Any], after: Any) -> list[Future[None]]:
         return []
 
-    def launch(self, kernel: Kernel, offsets: NDArray[np.int64], *arguments: Any) -> None:
-        share_runs(lambda runs: kernel.on_host(runs, *arguments), offsets, 4 * THREAD_POINTS)
+    def team_for(self, streams: int, fields: int) -> int:
+        return 1
+
+    def launch(self, kernel: Kernel, threads: Threads, *arguments: Any) -> None:
+        share_runs(
+            lambda runs: kernel.on_host(runs, *arguments), threads.offsets, 4 * THREAD_POINTS
+        )
 
     def step(
         self, engine: Engine, models: NDArray[np.int32], offsets: NDArray[np.int64], steps: Steps
@@ -92,12 +95,5 @@ class Host:
         inputs = steps.inputs[: len(steps.learn)]
         return plain_array(engine.run(Batch(models, offsets, inputs, steps.learn)).raw_score)
 
-    def judge(
-        self,
-        kernel: Kernel,
-        offsets: NDArray[np.int64],
-        turns: int,
-        is_table: bool,
-        *arguments: Any,
-    ) -> None:
-        share_runs(lambda runs: kernel.on_host(runs, *arguments), offsets, THREAD_POINTS)
+    def judge(self, kernel: Kernel, threads: Threads, *arguments: Any) -> None:
+        share_runs(lambda runs: kernel.on_host(runs, *arguments), threads.offsets, THREAD_POINTS)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from colonnade.kernels.engine import Engine
-from colonnade.service.detect.device.threads import Kernel
+from colonnade.service.detect.device.threads import Kernel, Threads
 from colonnade.service.detect.tables import Steps
 
 Buffer = Any  # An array on the device.
@@ -39,10 +39,6 @@ class Rows(Protocol):
 class Device(Protocol):
     """Work goes on the queue last entered. Keep a buffer until all work on it has ended."""
 
-    @property
-    def chunk_points(self) -> int:
-        """How much of a table to take at once."""
-
     def rows(self, kind: np.dtype[np.void], likely: int, most: int) -> Rows: ...
 
     def queue(self, number: int, after: Any = None) -> AbstractContextManager[Any]: ...
@@ -60,27 +56,23 @@ class Device(Protocol):
     def put(self, array: NDArray[Any], dtype: DTypeLike = np.int64) -> Buffer:
         """Flat. The array may have any strides, and any type that casts to `dtype`."""
 
-    def get(self, buffer: Buffer) -> NDArray[Any]: ...
+    def put_rows(self, array: NDArray[np.int64]) -> list[Buffer]:
+        """Each row of a contiguous array, in one copy."""
 
     def mirror(self, array: NDArray[Any]) -> Buffer:
         """Flat room for what `fetch` is to put in this contiguous array."""
 
     def fetch(self, mirror: Buffer, array: NDArray[Any], after: Any) -> list[Future[None]]: ...
 
-    def launch(self, kernel: Kernel, offsets: NDArray[np.int64], *arguments: Any) -> None:
-        """A thread for each run in `offsets`, which say how much work each has."""
+    def team_for(self, streams: int, fields: int) -> int:
+        """The threads that should share each stream, where the widest has so many fields."""
+
+    def launch(self, kernel: Kernel, threads: Threads, *arguments: Any) -> None: ...
 
     def step(
         self, engine: Engine, models: NDArray[np.int32], offsets: NDArray[np.int64], steps: Steps
     ) -> Buffer:
         """The models' raw scores."""
 
-    def judge(
-        self,
-        kernel: Kernel,
-        offsets: NDArray[np.int64],
-        turns: int,
-        is_table: bool,
-        *arguments: Any,
-    ) -> None:
+    def judge(self, kernel: Kernel, threads: Threads, *arguments: Any) -> None:
         """As `launch`, in turns with recall. Tables are the first argument, Searches the third."""

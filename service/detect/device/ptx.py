@@ -21,7 +21,7 @@ from numba.core.caching import FunctionCache
 from colonnade.kernels.engine import DeviceError
 from colonnade.kernels.jit import sources_digest
 from colonnade.service.atomic import write_atomically
-from colonnade.service.detect.device.threads import BARRIER_MARK
+from colonnade.service.detect.device.threads import MEETING_MARK, STEP_MARK
 
 ENTRY = "each_stream"
 ARCHITECTURE = "sm_80"  # The driver translates it for any later card.
@@ -34,7 +34,7 @@ Threaded = Callable[..., None]  # Its first argument is the thread's number.
 
 
 class Array(Protocol):
-    """A contiguous array on the device."""
+    """A contiguous array on the device, with one axis or two."""
 
     @property
     def address(self) -> int: ...
@@ -64,7 +64,7 @@ def parameters(argument: Argument) -> list[int]:
     if isinstance(argument, int):
         return [argument]
     shape, item = argument.shape, argument.dtype.itemsize
-    strides = [prod(shape[axis + 1 :]) * item for axis in range(len(shape))]
+    strides = (shape[1] * item, item) if len(shape) == 2 else (item,)
     return [0, 0, prod(shape), item, argument.address, *shape, *strides]
 
 
@@ -89,14 +89,16 @@ def compile_ptx(function: Threaded, types: tuple[Any, ...]) -> str:
     (compiled,) = dispatcher.overloads.values()
     # No array on the device has an owner whose references could be counted.
     code = re.sub(r".*call void @NRT_(in|de)cref\(.*", "", compiled.library.get_llvm_str())
-    code = re.sub(rf"(tail )?call void @{BARRIER_MARK}\(\).*", _BARRIER, code)
+    is_shared = MEETING_MARK in code
+    code = re.sub(rf"(tail )?call void @{STEP_MARK}\(\).*", _BARRIER, code)
+    code = code.replace(MEETING_MARK, _BARRIER)
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(_TRIPLE).create_target_machine(ARCHITECTURE, opt=3)
     name = compiled.fndesc.mangled_name
     kinds = [str(each.type) for each in compiled.library.get_function(name).arguments]
-    module, kernel = llvm.parse_assembly(code), llvm.parse_assembly(_kernel(name, kinds[3:]))
+    module, kernel = map(llvm.parse_assembly, (code, _kernel(name, kinds[3:], is_shared)))
     for each in (module, kernel):
         each.triple, each.data_layout = _TRIPLE, str(machine.target_data)
     module.link_in(kernel)
@@ -127,13 +129,14 @@ def _from_intrinsic(name: str) -> str:
     """
 
 
-def _kernel(callee: str, kinds: list[str]) -> str:
+def _kernel(callee: str, kinds: list[str], is_shared: bool) -> str:
     """A block is 32 × its warps, of which each uses its first `lanes` threads.
 
     A Numba function's first two parameters receive its result and its exception.
     """
     own = ", ".join(f"{kind} %p{place}" for place, kind in enumerate(kinds))
-    apart = own.replace("ptr ", "ptr noalias ")  # A store to one array leaves the others as read.
+    # A store to one array then leaves the others as read, but so would a barrier.
+    apart = own if is_shared else own.replace("ptr ", "ptr noalias ")
     return f"""
         declare i32 @"{callee}"(ptr, ptr, i64, {", ".join(kinds)})
         declare i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
