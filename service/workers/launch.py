@@ -1,5 +1,6 @@
 """Starts and stops worker processes."""
 
+import os
 import secrets
 import subprocess
 import sys
@@ -17,6 +18,12 @@ PROGRAM = (sys.executable, "-P", "-m", "colonnade.service.workers.process")
 REFUSED = 3  # A worker's exit code when the front end will not shake hands.
 _REAP_SECONDS = 30.0
 _WATCH_SECONDS = 0.5
+
+# Otherwise glibc gives each batch new pages, and their faults take longer than the GPU's work.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 29),
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,7 @@ def start_worker(launch: Launch) -> Process:
         stdout=2,  # NCCL writes its notes to stdout.
         bufsize=0,
         pass_fds=launch.direct,
+        env=_KEEP_FREED_MEMORY | os.environ if launch.device == "cuda" else None,
         start_new_session=True,  # Ctrl-C is for the front end, which needs its workers to drain.
     )
     assert process.stdin
