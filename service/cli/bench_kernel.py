@@ -24,6 +24,7 @@ class Case(StrEnum):
     LIVE = "live"
     AGED = "aged"
     HOST = "host"
+    RESIDENT = "resident"
     LOADS = "loads"
     MODES = "modes"
     SCALING = "scaling"

@@ -38,7 +38,7 @@ def test_what_cannot_be_measured_is_refused_at_once(bench):
 
 @pytest.mark.gpu
 def test_the_gpu_cases(bench):
-    cases = ["many", "lone", "live", "aged", "host", "loads", "scaling", "recall"]
+    cases = ["many", "lone", "live", "aged", "host", "resident", "loads", "scaling", "recall"]
     report = bench("--json", "--most-streams", "5", *(f"--only={case}" for case in cases))
     rows = json.loads(report.stdout)["rows"]
     assert list(dict.fromkeys(row["case"] for row in rows)) == cases

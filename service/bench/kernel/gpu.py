@@ -28,6 +28,7 @@ from colonnade.service.bench.kernel.inputs import (
     even_streams,
     repeated_batch,
 )
+from colonnade.service.bench.kernel.resident import resident
 from colonnade.service.bench.kernel.traffic import bytes_per_step
 from colonnade.service.bench.memory import random_read_ceiling
 from colonnade.service.bench.modes import MODES
@@ -105,6 +106,9 @@ class GpuBench:
 
     def host(self) -> Iterator[Figure]:
         return host(self._points, self._most_streams)
+
+    def resident(self) -> Iterator[Figure]:
+        return resident(self._points, self._most_streams)
 
     def loads(self) -> Iterator[Figure]:
         choices = [LaunchOptions(input_loads="plain")]
