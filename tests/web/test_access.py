@@ -59,6 +59,8 @@ def test_a_read_key_sees_everything_and_is_offered_no_action(any_page, busy):
         expect(page.locator("button:visible:not(.entry)", has_text=ACTIONS)).to_have_count(0)
         page.keyboard.press("a")
     expect(page.get_by_role("link", name="Score a file")).to_be_hidden()
+    page.goto(f"{busy.url}/#view=file")
+    expect(page.get_by_text("This key may only read")).to_be_visible()
     assert not refused
 
 

@@ -38,9 +38,6 @@ function change(method, path, content) {
   return request(path, {}, { method, body: content && JSON.stringify(content), headers: { "Content-Type": "application/json" } });
 }
 
-/** False for a read-only key, for which the style sheet hides all that has the class `acts`. */
-const mayAct = () => !document.body.classList.contains("read-only");
-
 const streamPath = (id) => `v1/streams/${encodeURIComponent(id)}`;
 
 /** For `catch`: null for what is not there, or could not be. */

@@ -90,6 +90,7 @@ function firstPointCommand() {
 const checkServer = () => guard(async () => {
   const [status, { mayChange }] = await Promise.all([api("v1/status"), api("dashboard/access")]);
   document.body.classList.toggle("read-only", !mayChange);
+  byId("only-reads").hidden = mayChange;
   const rate = pointRate(status.points_scored);
   [heard, isEmpty] = [now(), status.streams === 0];
   refill(byId("first-point"), firstPointCommand());
