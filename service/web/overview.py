@@ -54,7 +54,9 @@ async def described(core: Core, alerter: Alerter, handles: Integers) -> list[dic
 
     def extend_all() -> list[dict[str, Any]]:
         nulls = dict(zip(ids, trailing_nulls(history, progress), strict=True))
-        found = [stream | {"nulls": nulls[stream["id"]]} for stream in streams]
+        found: list[dict[str, Any]] = [
+            stream | {"nulls": nulls[stream["id"]]} for stream in streams
+        ]
         windows = tracker.schedule.at(now).windows_of([each["id"] for each in found])
         return [*map(extend, found, windows)]
 
