@@ -69,8 +69,9 @@ class Batch:
         """Several must have the same converter, no fields, and no stream in common."""
         if convert := writes[0].convert:
             made = convert([write.submission for write in writes])
-            (index, times, values), handles = made.points, [write.handles for write in writes]
-            return cls(np.concatenate(handles), index.astype(np.int32), times, values, None, made)
+            handles, (places, times, values) = [write.handles for write in writes], made.points
+            index = plain_array(places, np.int32)
+            return cls(np.concatenate(handles), index, times, values, None, made)
         if len(writes) == 1:
             own = writes[0].submission
             index, times = plain_array(own.index, np.int32), plain_array(own.timestamps, np.int64)

@@ -137,10 +137,10 @@ class Loop:
         if isinstance(job, Write):
             self.queued_points -= len(job.submission)
             self.queued_writes -= 1
-        if len(unstored := self._registry.unstored(job.handles)):
-            self._forget(np.setdiff1d(unstored, [UNKNOWN]))
         future = self._results.pop(job)
         future.set_exception(error) if error else future.set_result(result)
+        if len(unstored := self._registry.unstored(job.handles)):
+            self._forget(np.setdiff1d(unstored, [UNKNOWN]))
 
     def _forget(self, handles: Handles) -> None:
         """These were deleted, or never committed. An id keeps its handle while a job needs it."""

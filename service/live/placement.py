@@ -4,17 +4,20 @@ import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.kernels.jit import plain_array
 from colonnade.service.detect.model_slots import NoRoom
 from colonnade.service.live.registry import MODELS, NO_POOL, Registry
 from colonnade.service.live.runner import Runner, Scorable
 from colonnade.service.live.scheduler import Handles, Scheduler
 from colonnade.service.live.supervisor import Supervisor
-from colonnade.service.store.rows import Index, tally
+from colonnade.service.live.turns import jit_on_loop
+from colonnade.service.store.rows import Index, Table
 from colonnade.service.types import clock
 from colonnade.service.types.problems import Problem
 from colonnade.service.workers.proxy import PoolProxy
@@ -92,9 +95,11 @@ class Placement:
 
     def split(self, handles: Handles) -> Iterator[tuple[Runner, Index]]:
         """Each pool that holds some of these streams, or did until it was lost, and which."""
-        homes, pools = self._registry.state["pool"][handles], self._groups.pools
-        for index in tally(homes, len(pools)).nonzero()[0].tolist():
-            yield pools[index], (homes == index).nonzero()[0]
+        pools = self._groups.pools
+        order, edges = _by_pool(self._registry.state, plain_array(handles, np.int64), len(pools))
+        for pool, (first, stop) in zip(tuple(pools), pairwise(edges.tolist()), strict=True):
+            if first < stop:
+                yield pool, order[first:stop]
 
     async def score(
         self,
@@ -107,7 +112,7 @@ class Placement:
     ) -> None:
         """Score in place, for each slot, `counts[i]` of the rows from `starts[i]` on."""
         for some, firsts, lengths, learn in stretches(starts, counts, rows.paused):
-            work = slots[some].astype(np.int32), firsts, lengths, rows, learn
+            work = plain_array(slots[some], np.int32), firsts, lengths, rows, learn
             for launch, is_long in pool.launches(*work):
                 await self.call(pool, launch, is_long, has_claim)
 
@@ -234,6 +239,22 @@ class Placement:
             f"the pool is full: all {capacity:,} slots hold streams in use. Delete a stream, "
             f"wait until one has been idle for {self._idle_after:g} s (--idle-after)"
         )
+
+
+@jit_on_loop
+def _by_pool(state: Table, handles: Handles, pools: int) -> tuple[Index, Index]:
+    """The places of the streams that have a pool, sorted by it; and where each pool's begin."""
+    homes, counts = np.empty(len(handles), np.int64), np.zeros(pools + 1, np.int64)
+    for place in range(len(handles)):
+        homes[place] = state[handles[place]]["pool"]
+        counts[homes[place] + 1] += homes[place] != NO_POOL
+    edges = np.cumsum(counts)
+    order, filled = np.empty(edges[pools], np.int64), edges.copy()
+    for place, home in enumerate(homes):
+        if home != NO_POOL:
+            order[filled[home]] = place
+            filled[home] += 1
+    return order, edges
 
 
 def stretches(

@@ -19,7 +19,7 @@ from colonnade.service.types.problems import Problem
 
 TICK = 0.1
 TAIL_BYTES = 128 << 20
-TAIL_POINTS_A_STREAM = 20  # In a large fleet, so that a day of one stream lies in few blocks.
+TAIL_POINTS_A_STREAM = 16  # In a large fleet, so that a day of one stream lies in few blocks.
 TAIL_BATCHES = 100_000  # Each is unpacked at start-up.
 TAIL_AGE_SHARE = 1 / 14  # Of history's age.
 RECEIPT_AGE = DAY

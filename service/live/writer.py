@@ -255,7 +255,8 @@ class Writer:
         handles, offsets, placement = admission.handles, admission.offsets, self.placement
         starts, counts = offsets[:-1], offsets[1:] - offsets[:-1]
         behind = late.counts if late else np.zeros_like(counts)
-        starts, counts = starts + behind, counts - behind
+        if late:
+            starts, counts = starts + behind, counts - behind
         while True:
             parts = list(placement.split(handles))
             for pool, _ in parts:
@@ -272,7 +273,7 @@ class Writer:
             taught = [(pool, i[counts[i] > 0]) for pool, i in parts] if late else parts
             await finish_all(
                 [
-                    placement.score(pool, slots[i], starts[i], counts[i], rows)
+                    placement.score(pool, *_pick(i, slots, starts, counts), rows)
                     for pool, i in taught
                     if len(i)
                 ]
@@ -361,6 +362,11 @@ def _pools_used(state: Table, handles: Handles, is_serving: NDArray[np.bool_]) -
 def _mark_written(state: Table, handles: Handles) -> None:
     for handle in handles:
         state[handle]["stored"], state[handle]["ended"] = True, False
+
+
+@jit_on_loop
+def _pick(places: Index, slots: Index, starts: Index, counts: Index) -> tuple[Index, Index, Index]:
+    return slots[places], starts[places], counts[places]
 
 
 def _check_fields(slots: Index, stops: Index, offsets: Index, rows: Rows, pool: PoolProxy) -> None:

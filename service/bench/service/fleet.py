@@ -52,7 +52,8 @@ def live_case(run: Run) -> Iterator[Figure]:
     """
     streams, rounds = run.streams or (380_000 if run.device == "cuda" else 5000), run.age or 300
     parts = _parts(streams, 0)
-    with run.server(streams) as server, ThreadPoolExecutor(len(parts)) as clients:
+    # History is long enough for the tail to reach its full size.
+    with run.server(streams, history="2GB") as server, ThreadPoolExecutor(len(parts)) as clients:
         front, senders = psutil.Process(server.process.pid), [Connection(server.url) for _ in parts]
 
         def send(sender: Connection, part: Traffic) -> float:

@@ -51,7 +51,7 @@ class Traffic:
         return np.tile(_START + steps * _CADENCE, len(self.ids)), self._values(steps)
 
     def _values(self, steps: NDArray[np.int64], field: int = 0) -> NDArray[np.float64]:
-        return _signal()[(self._places + field * _STRIDE + steps) % _SIGNAL_POINTS].ravel()
+        return np.ravel(_signal()[(self._places + field * _STRIDE + steps) % _SIGNAL_POINTS])
 
     def arrow(self, points: int) -> bytes:
         steps, (times, values) = np.arange(self.age, self.age + points), self.advance(points)
