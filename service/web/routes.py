@@ -1,6 +1,7 @@
 """The dashboard's page and files. The routes under /dashboard are its own, not part of the API."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
@@ -14,8 +15,8 @@ from colonnade.service.alerting.peers import sets as peer_sets
 from colonnade.service.api.body import read_body
 from colonnade.service.api.deps import AlerterDep, CoreDep, Search, TimeRange
 from colonnade.service.api.results import json_response
+from colonnade.service.backtest.preview import PREVIEWED, preview
 from colonnade.service.inputs.text_points import TextOptions
-from colonnade.service.query.preview import PREVIEWED, preview
 from colonnade.service.query.stored import CHART_POINTS, stored_chart
 from colonnade.service.types.points import REASON_MEANINGS
 from colonnade.service.types.problems import Problem, invalid, too_large
@@ -27,6 +28,8 @@ from colonnade.service.web.uploads import TOO_LARGE, Form, Upload, score_upload
 
 router = APIRouter(include_in_schema=False)
 
+_previewer = ThreadPoolExecutor(1, "preview")
+_GLANCE_SECONDS = 0.1  # Between looks at whether a client is still there.
 _TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
@@ -109,7 +112,7 @@ async def read_limit(
 
 @router.get("/dashboard/preview")
 async def read_preview(
-    core: CoreDep, stream: str, changes: Annotated[Json[Any], Query()]
+    request: Request, core: CoreDep, stream: str, changes: Annotated[Json[Any], Query()]
 ) -> Response:
     handle = core.registry.require(stream)
     key, present = core.registry.key(handle), core.registry.settings[handle]
@@ -119,8 +122,14 @@ async def read_preview(
         wanted = present.changed(changes)
     except SettingsError as error:
         raise Problem(422, "invalid", str(error), "changes") from None
-    history = core.store.history()
-    return json_response(await asyncio.to_thread(preview, history, key, present, wanted))
+    # One at a time, so that live streams keep most of the CPU.
+    previewing = _previewer.submit(preview, core.store.history(), key, present, wanted)
+    found = asyncio.wrap_future(previewing)
+    while not (await asyncio.wait([found], timeout=_GLANCE_SECONDS))[0]:
+        if await request.is_disconnected():
+            found.cancel()
+            raise Problem(400, "abandoned", "nobody waits for this preview any more")
+    return json_response(found.result())
 
 
 @router.post("/dashboard/score")

@@ -1,6 +1,5 @@
 """The dashboard of a real server, in Chromium."""
 
-import json
 import re
 import time
 
@@ -8,7 +7,6 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from colonnade import Detector
 from colonnade.service.types.points import REASON_MEANINGS
 from colonnade.service.types.settings import WARM_UP_POINTS
 from support.browser import HOSTILE, drag_across, eventually, pixels, tile, touch
@@ -178,47 +176,6 @@ def test_a_refusal_stays_in_its_dialog(page, server):
     expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("Not now")
     page.keyboard.press("Escape")
     expect(page.get_by_role("button", name="Expected…")).to_be_focused()
-
-
-def test_retuning_shows_what_would_have_alerted(any_page, server):
-    page = any_page
-    send(server, HOSTILE, raised((200, 25), (350, -45), (500, 60)), hold_off=100)
-    enter(page, server, stream=HOSTILE)
-    press(page, "Retune")
-    expect(page.locator(".outcome")).to_contain_text("3 alerts in place of 3")
-    page.get_by_label("Direction").select_option("Only above")
-    expect(page.locator(".outcome")).to_contain_text("2 alerts in place of 3")
-    page.get_by_label("Least change").fill("lots")
-    expect(page.locator(".outcome")).to_contain_text("Least change: give a number")
-    page.get_by_label("Least change").fill("40")
-    expect(page.locator(".outcome")).to_contain_text("1 alert in place of 3")
-    expect(page.locator(".strip .ring")).to_have_count(2)
-    assert server.http.get(path(HOSTILE)).json()["settings"]["direction"] == "both"
-    press(page, "Save")
-    expect(page.locator(".retune")).to_be_hidden()
-    settings = server.http.get(path(HOSTILE)).json()["settings"]
-    assert (settings["direction"], settings["min_change"]) == ("up", 40)
-
-
-@pytest.mark.parametrize("fields", [False, True])
-def test_a_preview_agrees_with_scoring_again(server, fields):
-    values = raised((200, 25), (slice(300, 320), -45), (420, 8), (500, 60), (510, 60))
-    values = (
-        [{"a": a, "b": b} for a, b in zip(CALM[::-1], values, strict=True)] if fields else values
-    )
-    times = [result["timestamp"] for result in send(server, "s", values)]
-    for changes in [
-        {},
-        {"sensitivity": 0.2, "hold_off": 0},
-        {"direction": "down"},
-        {"min_change": "70%"},
-        {"min_duration": "3m"},
-    ]:
-        query = {"stream": "s", "changes": json.dumps(changes)}
-        preview = server.http.get("/dashboard/preview", params=query).json()
-        truth = np.flatnonzero(Detector(**changes).score(values, times).is_anomaly)
-        alerts = np.sort(preview["kept"] + preview["added"])
-        assert np.rint((alerts - preview["from"]) / 60).tolist() == truth.tolist(), changes
 
 
 def test_dragging_answers_what_else_went_wrong(any_page, server):

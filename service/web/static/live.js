@@ -36,7 +36,7 @@ class LiveView {
     };
     this.detail = new StreamDetail(onZoom, onFields, el("div.buttons", this.spans));
     this.detail.reset.textContent = "Back to live";
-    this.retune = new Retune(guard, () => this.#showStream(this.found));
+    this.retune = new Retune(() => this.#showStream(this.found));
     this.suspects = new Suspects();
     this.limit = new LimitQuestion();
     this.detail.card.after(this.retune.node, this.suspects.node, this.limit.node);
