@@ -87,9 +87,10 @@ class PrometheusFleet(Fleet):
         self._copy.close()
 
     def periods(self, points: int, threads: Executor) -> Iterator[Period]:
-        # Reading is the slow part, so short periods cost nothing and show progress.
-        arrivals = self._copied() if self._arrivals else self._fetched()
-        return in_periods(arrivals, min(points, _WANTED_SAMPLES), threads)
+        if self._arrivals:
+            return in_periods(self._copied(), points, threads)
+        # Asking is the slow part, so a period for each answer costs nothing, and shows progress.
+        return in_periods(self._fetched(), 0, threads)
 
     def settings_of(self, handle: int) -> Settings:
         return self._settings[handle]
@@ -103,7 +104,8 @@ class PrometheusFleet(Fleet):
 
     def _fetched(self) -> Iterator[Arrival]:
         steps = [1000 * MOST_STEPS * duration_seconds(query.every) for query in self._rules.queries]
-        start, span, longest = self._start, _FIRST_MS, min([*steps, _LONGEST_MS])
+        start, span = self._start, _FIRST_MS
+        longest = limit = min([*steps, _LONGEST_MS])
         with _Asker(self._server) as asker:
             while start < self._end:
                 end = min(start + min(span, longest), self._end)
@@ -122,6 +124,8 @@ class PrometheusFleet(Fleet):
                 self._arrivals += 1
                 yield arrival
                 start, count = end, len(samples.values) + len(samples.histograms)
+                # It creeps back up, since a failure may have had another cause.
+                longest = min(longest + longest // 8, limit)
                 span = min(2 * span, longest) if count < _WANTED_SAMPLES else span
 
     def _ask(self, asker: "_Asker", start: int, end: int) -> LabelledSamples:

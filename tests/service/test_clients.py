@@ -22,6 +22,7 @@ from support.streams import detected, scores_of, signal
 KEY = "s3cret"
 TIMES, VALUES = signal(1500)
 FUZZING_HOOKS = """
+import os
 import schemathesis
 for form in ("x-protobuf", "x-ndjson", "vnd.apache.arrow.stream"):
     schemathesis.serializer.alias(f"application/{form}", "application/octet-stream")
@@ -33,6 +34,8 @@ def before_call(context, case, kwargs):
         case.headers["Idempotency-Key"] = case.id
     if case.path.endswith("/points") and case.media_type == "application/json":
         case.query = {}  # Parameters are for text, and likewise refused first.
+    if case.path.endswith("/dry-run") and "COLONNADE_FUZZ_EXAMPLES" not in os.environ:
+        case.query = {"pages": "none"}  # The rules are read, but no process takes seconds to start.
 """
 
 

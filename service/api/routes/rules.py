@@ -56,14 +56,10 @@ async def dry_run(
     """
     if len(body := await read_body(request)) > MAX_RULES_BYTES:
         raise too_large(f"rules may take {MAX_RULES_BYTES:,} bytes")
-    try:
-        budget = None if pages is None else Budget.parse(pages)
-    except ValueError as error:
-        raise invalid("pages", str(error)) from None
     device = "cpu" if device == "auto" and core.config.device == "cpu" else device
     try:
         rules = await asyncio.to_thread(lambda: Rules.parse(parse_json(body)))
-        await anext(lines := backtest(core, alerter, rules, window, budget, device))
+        await anext(lines := backtest(core, alerter, rules, window, _budget(pages), device))
     except RulesError as error:
         raise Problem(422, "bad_rules", str(error), "body") from None
     if _LINES in request.headers.get("accept", ""):
@@ -77,3 +73,10 @@ async def dry_run(
             if await request.is_disconnected():
                 break
     raise Problem(400, "abandoned", "nobody waits for this backtest any more")
+
+
+def _budget(pages: str | None) -> Budget | None:
+    try:
+        return None if pages is None else Budget.parse(pages)
+    except ValueError as error:
+        raise invalid("pages", str(error)) from None
