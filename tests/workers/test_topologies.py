@@ -14,6 +14,7 @@ from colonnade import Detector
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.detect.snapshot import Snapshot
 from colonnade.service.live import supervisor
+from colonnade.service.workers.proxy import PoolProxy
 from colonnade.service.workers.spec import count_gpus
 from support.server import eventually, serving
 from support.streams import metric, problem
@@ -113,6 +114,20 @@ def only_workers_score():
     assert threads == {threading.current_thread()}
 
 
+@contextmanager
+def launches_must_meet(groups):
+    """No launch goes ahead until every group has one."""
+    meeting, score = threading.Barrier(groups, timeout=60), PoolProxy.score
+
+    def waiting(*arguments):
+        meeting.wait()
+        return score(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PoolProxy, "score", waiting)
+        yield
+
+
 def check_layout(folder, processes, transports, **layout):
     """A worker is killed, and in the end an unsharded CPU server goes on from the same folder."""
     with only_workers_score(), serving(folder, snapshot_points=128, **layout) as http:
@@ -123,6 +138,8 @@ def check_layout(folder, processes, transports, **layout):
         fleet.go_on()
         fleet.go_on()
         assert all(fleet.loaded())
+        with launches_must_meet(len(processes)):
+            fleet.send(1)
         eventually(lambda: metric(http, "snapshots_total") >= 6)
         fleet.change()
         fleet.send(20)
