@@ -256,8 +256,8 @@ def test_a_link_opens_the_times_that_it_names_or_says_why_not(any_page, server):
         ("2026-01-01 08:00", "2026-01-01t08:32:00z"),
     ]:
         page.goto(f"{server.url}/#stream=cpu&from={start}&to={end}")
-        minute = end[14:16]
-        expect(page.locator("#streams .suspects")).to_contain_text(f"08:00 to 1 Jan, 08:{minute}")
+        span = re.compile(f"08:00 to 1 Jan( 2026)?, 08:{end[14:16]}")
+        expect(page.locator("#streams .suspects")).to_contain_text(span)
         expect(page.locator(".alerts tbody tr")).to_contain_text(["08:20:00"])
         expect(fault).to_be_hidden()
     for parts, why in {

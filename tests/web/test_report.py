@@ -16,7 +16,7 @@ from colonnade.service.query.chart import Chart
 from colonnade.service.types.points import REASON_MEANINGS
 from colonnade.service.web import report
 from support.browser import HOSTILE, check_fits_a_phone, drag_across, eventually, pixels, tile
-from support.tables import spiky
+from support.tables import spiky, workbook
 
 TIMES, VALUES = spiky()
 CALM = spiky(at=len(TIMES))[1]
@@ -202,6 +202,16 @@ def test_a_report_leaves_out_the_common_folder(tmp_path):
         text = (tmp_path / "out.html").read_text()
         assert all(f'"id":"{name}"' in text for name in names)
         assert str(tmp_path) not in text
+
+
+def test_a_report_of_several_workbooks_names_the_sheet_of_each(tmp_path):
+    paths = [tmp_path / name for name in ("north.xlsx", "south.xlsx")]
+    for path in paths:
+        path.write_bytes(workbook(March=[("value",), (1,), (2,)]))
+    arguments = [*paths, "--device", "cpu", "--report", tmp_path / "out.html"]
+    assert CliRunner().invoke(app, ["score", *map(str, arguments)]).exit_code == 0
+    text = (tmp_path / "out.html").read_text()
+    assert all(f"{path.name}: sheet 'March'; 2 rows" in text for path in paths)
 
 
 @pytest.mark.parametrize("values", [VALUES, {HOSTILE: VALUES, "state": ["ok"] * len(VALUES)}])
