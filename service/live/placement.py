@@ -28,6 +28,7 @@ T = TypeVar("T")
 SURGE = 2
 PROVISIONAL_SECONDS = 600
 _RUNS_A_POOL = 64
+_FULL_RUN = 4096  # A GPU takes as long over fewer streams, so a pool with room gets so many.
 
 
 class Demand(NamedTuple):
@@ -171,6 +172,8 @@ class Placement:
                 key=lambda pool: (pool.capacity - rooms[pool] + 1) / pool.shards,
             )
             length = max(pool.capacity // _RUNS_A_POOL, 1) if len(homes) > 1 else len(taking)
+            if pool.capacity >= 4 * _FULL_RUN:
+                length = max(length, _FULL_RUN)
             run, taking = np.split(taking, [min(length, rooms[pool])])
             slots = np.flatnonzero(pool.is_free)[: len(run)]
             state["pool"][run], state["slot"][run], state["loaded"][run] = pool.index, slots, False
