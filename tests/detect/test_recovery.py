@@ -250,3 +250,10 @@ def test_an_outage_in_one_of_many_fields_pages():
     )
     (row,) = alerts(result)
     assert 980 <= row < 992 and result.fields[result.contributions[row].argmax()] == "7"
+
+
+def test_a_halving_pages_though_routine_jumps_have_raised_the_bars():
+    at, rng = clock(6, 60), np.random.default_rng(0)
+    fault, blips = during(at, 5.5, 0.5), rng.random(len(at)) < 0.01
+    level = np.where(fault, 50, 100 + 30 * blips)
+    assert score(at, level, noise=0.005).anomaly_score[fault].max() >= 0.8

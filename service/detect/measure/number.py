@@ -136,8 +136,8 @@ def _measure_outage(numbers: Numbers, now: Moment, value: float, reading: Readin
         usual = own.level, own.level
     elif ahead.source == rhythm.CALENDAR and (trip.is_sudden or not trip.is_trouble):
         usual = calendar.steps_around(numbers.rhythm.calendar)  # No weekend begins with a jump.
-    least = outage.COLLAPSE_ERRORS * error_at(normal.noise, now, own.level)[1]
-    least = least if normal.idle < outage.MOST_IDLE else math.inf
+    error = error_at(normal.noise, now, own.level)[1]
+    error = error if normal.idle < outage.MOST_IDLE else math.inf
     seen = _healthy_range(numbers)
     # However slowly it has come, a value far outside all that was healthy is an outage.
     is_far = value < UNDER_RANGE * seen.low or value > outage.MULTIPLIED * max(
@@ -149,7 +149,7 @@ def _measure_outage(numbers: Numbers, now: Moment, value: float, reading: Readin
         own.run = 0.0
     else:
         top = seen.high if own.level == ahead.course else normal.levels.values.high
-        outage.follow(own, now, value, usual, top, least)
+        outage.follow(own, now, value, usual, top, error, trip.points > 0.0)
     reading.sizes[signals.OUTAGE] = own.run
 
 

@@ -11,6 +11,8 @@ from colonnade.service.detect.records import State
 
 COLLAPSED = 0.2  # A value has collapsed under this share of its level,
 COLLAPSE_ERRORS = 2.0  # if that level is this many usual errors above zero.
+HALVED = 0.6  # So has one under this share,
+HALVED_ERRORS = 20.0  # if it has jumped down by this many.
 MULTIPLIED = 4.0  # It has multiplied over this many times its level,
 DOUBTED = 12.0  # A first day may have had a routine up to this many times its level.
 OVER_RANGE = 1.6  # and this many times the top of its range.
@@ -32,15 +34,23 @@ def is_outage(value: float, level: float) -> bool:
 
 @inline
 def follow(
-    outage: Outage, now: Moment, value: float, usual: tuple[float, float], top: float, least: float
+    outage: Outage,
+    now: Moment,
+    value: float,
+    usual: tuple[float, float],
+    top: float,
+    error: float,
+    has_jumped: bool,
 ) -> None:
     """A value must be far from both `outage.level` and the span of what is `usual`.
 
-    `least` is the lowest level that can collapse.
+    `error` is the usual one at that level, or infinite if the field cannot collapse.
     """
     low, high = min(outage.level, usual[0]), max(outage.level, usual[1])
     points = min(max(now.cadence / (POINT_HOURS * HOUR), 1.0), MOST_POINTS)
-    if 0.0 <= value < COLLAPSED * low and (outage.run < 0.0 or low > least):
+    halved = min(HALVED * low, low - HALVED_ERRORS * error) if has_jumped else 0.0
+    is_low = 0.0 <= value < max(COLLAPSED * low, halved)
+    if is_low and (outage.run < 0.0 or low > COLLAPSE_ERRORS * error):
         outage.run = min(outage.run, 0.0) - points
     elif value > max(MULTIPLIED * high, OVER_RANGE * top) and top > 0.0:
         outage.run = max(outage.run, 0.0) + points
