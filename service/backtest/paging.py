@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import orjson
@@ -91,8 +92,9 @@ class Paging:
         self._compared_until = 0
         self._tracker.schedule = Schedule(circumstances.windows)
         given = {name: getattr(rules, name) for name in Rules.model_fields}
-        all_live = {"queries": (), "backfill_age": f"{MAX_DURATION_DAYS}d"}
-        self._tracker.use(db, Rules(**given | all_live | {"notify": self._receivers}), 0)
+        given["notify"] = self._receivers
+        all_live: dict[str, Any] = {"queries": (), "backfill_age": f"{MAX_DURATION_DAYS}d"}
+        self._tracker.use(db, Rules(**given | all_live), 0)
 
         self._outages = circumstances.outages
         waits = {duration_seconds(rule.silence_after) for rule in rules.rules if rule.silence_after}

@@ -127,7 +127,7 @@ class Report:
         if best.pages is None:
             text = f"no sensitivity keeps to {limit}; try min_change, min_duration or mute"
         else:
-            text = f"`sensitivity: {best.sensitivity}` is the most sensitive that keeps to {limit}"
+            text = f"sensitivity {best.sensitivity} is the most sensitive that keeps to {limit}"
             if self._known:
                 comparison = compare(self._run, tuning.pages, self._known, self._tolerance)
                 text += f". With it: {_verdict(comparison)}"

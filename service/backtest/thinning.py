@@ -67,11 +67,11 @@ class Thinner:
 
     def thin(self, period: Period, scores: Scores) -> Thinned:
         roles, offsets = np.zeros(len(period.times), np.uint8), period.offsets
-        results = scores.status, scores.flags, scores.is_anomaly, scores.ongoing
+        results = period.times, scores.status, scores.flags, scores.is_anomaly, scores.ongoing
 
         def mark(first: int, stop: int) -> None:
-            own = period.handles[first:stop], offsets[first : stop + 1]
-            _mark(self._streams, *own, period.times, *results, self._gathering, roles)
+            handles, own = period.handles[first:stop], offsets[first : stop + 1]
+            _mark(self._streams, handles, own, *results, self._gathering, roles)
 
         across_streams(mark, offsets, _THREAD_POINTS)
         kept = np.flatnonzero(roles != 0)

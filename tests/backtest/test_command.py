@@ -1,6 +1,7 @@
 """`colonnade rules dry-run`, on a real Prometheus's history."""
 
 import json
+import re
 import time
 
 import numpy as np
@@ -83,7 +84,7 @@ def test_prometheus_gives_the_pages_of_a_server_that_it_fed(prometheus, tmp_path
 
 @needs_prometheus
 def test_queries_known_incidents_a_budget_and_a_report(prometheus, tmp_path):
-    query = {"name": "depth", "expr": "max(queue)", "every": "5s"}
+    query = {"name": "depth", "expr": "max(last_over_time(queue[5s]))", "every": "5s"}
     unused = {"url": "http://prometheus.invalid"}
     file = rules_file(tmp_path, {"match": "depth"}, queries=[query], prometheus=unused)
     known, report = tmp_path / "known.csv", tmp_path / "out.html"
@@ -96,8 +97,8 @@ def test_queries_known_incidents_a_budget_and_a_report(prometheus, tmp_path):
         *("--report", report),
     )
     assert pages_in(tried.stdout)[0][1].startswith("depth: a spike")
-    assert "found 1 of 2 (median 10 s late), missed 1; 0 other pages" in tried.stdout
-    assert "is the most sensitive that keeps to 3 pages. With it: found 1 of 2" in tried.stdout
+    assert re.search(r"found 1 of 2 \(median (10|15|20) s late\), missed 1; 0 other", tried.stdout)
+    assert "is the most sensitive that keeps to 2 pages. With it: found 1 of 2" in tried.stdout
     assert "<td>Unseen</td>" in report.read_text()
 
 

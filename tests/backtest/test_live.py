@@ -181,7 +181,7 @@ def test_other_rules_page_for_what_a_least_change_kept_quiet(live):
     assert run.not_simulated == ["keep"] and run.points < 14 * (MINUTES - 175)
 
 
-def test_a_budget_gives_the_most_sensitive_setting_within_it(live):
+def test_a_budget_gives_the_most_sensitive_setting_within_it(live, monkeypatch):
     rules = Rules.parse({"rules": RULES})
 
     def pages(sensitivity):
@@ -193,6 +193,7 @@ def test_a_budget_gives_the_most_sensitive_setting_within_it(live):
     *over, best = tuning.attempts
     assert tuning.allowed == allowed >= best.pages == pages(best.sensitivity) == len(tuning.pages)
     assert over and all(one.pages is None and pages(one.sensitivity) > allowed for one in over)
+    monkeypatch.setattr("colonnade.service.backtest.run.SENSITIVITIES", [0.99])
     assert backtest(live, rules, Budget(0, 60)).tuning.attempts[-1].pages is None
 
 

@@ -114,7 +114,7 @@ def measure(run: Run, days: float, devices: Sequence[str], is_live: bool) -> Ite
     stored = StoredFleet(
         history, fleet.ids, np.full(streams, fleet.end), *settings, [], Circumstances()
     )
-    results = []
+    results: list[DryRun] = []
     for device in devices:
         with ExitStack() as stack:
             if is_live:
