@@ -29,7 +29,7 @@ _TAG_SHIFT = 56
 _TILE, _WORD_TILE = 64, 2048  # Rows at a time, so that source and target stay in the cache.
 _FRAME_BYTES = 1 << 20  # About the least that is worth a thread of its own.
 # RFC 8878: the magic number, "one segment", a size under 256, and the header of a last, raw block.
-_RAW_FRAME = struct.Struct("<IBBHx")
+_RAW_FRAME, _RAW_BYTES = struct.Struct("<IBBHx"), 255
 _ZSTD = pa.Codec("zstd", compression_level=-5)
 
 
@@ -158,9 +158,12 @@ def _word_frames(words: Words) -> list[bytes]:
 
 
 def _table_frames(table: Table) -> list[bytes]:
-    if len(table) <= 1:
-        return [_raw_frame(table.tobytes())] * len(table)
+    if not len(table):
+        return []
     source = np.require(table, requirements=("C", "W")).view(np.uint8).reshape(len(table), -1)
+    if table.nbytes <= 2 * _RAW_BYTES:  # Such as an alert's fields, of which a batch has hundreds.
+        data = source.T.tobytes()
+        return [_raw_frame(data[at : at + _RAW_BYTES]) for at in range(0, len(data), _RAW_BYTES)]
     planes = np.empty((table.itemsize, len(table)), np.uint8)
     _transpose(source, planes)
     return [_compressed(planes)]

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.jit import jit
 from colonnade.service.store.blobs import is_sound, pack, pack_rows, pack_runs, unpack, unpack_rows
+from colonnade.service.store.columns import KEY_MASK, OWNER, POSITION, TIMESTAMP, Words
 from colonnade.service.store.files import Files, unique_name
 from colonnade.service.store.rows import Index, Rows, Table, offsets_of
 
@@ -267,11 +268,20 @@ def _within(runs: Table, block: np.void) -> Table:
 
 
 def _bounds(rows: Rows, offsets: NDArray[np.int64]) -> Table:
-    bounds = np.empty(len(offsets) - 1, BOUNDS)
-    for name in ("key", "position", "timestamp"):
-        bounds[f"first_{name}"] = np.minimum.reduceat(rows.records[name], offsets[:-1])
-        bounds[f"last_{name}"] = np.maximum.reduceat(rows.records[name], offsets[:-1])
-    return bounds
+    return _extremes(rows.records.dense(), offsets).view(BOUNDS).ravel()
+
+
+@jit
+def _extremes(words: Words, offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A row for each run, laid out as BOUNDS. No run may be empty."""
+    found = np.empty((len(offsets) - 1, 6), np.int64)
+    for place, (word, mask) in enumerate(((OWNER, KEY_MASK), (POSITION, -1), (TIMESTAMP, -1))):
+        for run in range(len(found)):
+            low = high = words[word, offsets[run]] & mask
+            for row in range(offsets[run] + 1, offsets[run + 1]):
+                low, high = min(low, words[word, row] & mask), max(high, words[word, row] & mask)
+            found[run, 2 * place], found[run, 2 * place + 1] = low, high
+    return found
 
 
 @jit
