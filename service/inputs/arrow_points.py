@@ -133,7 +133,8 @@ def read_times(column: pa.Array) -> NDArray[np.int64]:
             return np.concatenate(parts)
     if not pa.types.is_timestamp(column.type):
         return from_seconds(_numbers(column, "timestamp"), _nulls(column))
-    ticks, rate = column.view(pa.int64()).fill_null(0).to_numpy(), _PER_SECOND[column.type.unit]
+    counted, rate = column.view(pa.int64()), _PER_SECOND[column.type.unit]
+    ticks = (counted.fill_null(0) if column.null_count else counted).to_numpy()
     if rate > 10**6:
         times = ticks // (rate // 10**6)
     elif ticks.min(initial=0) < FIRST // (scale := 10**6 // rate):

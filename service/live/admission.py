@@ -10,6 +10,7 @@ from colonnade.kernels.jit import jit
 from colonnade.service.live.batch import Batch
 from colonnade.service.live.scheduler import Handles
 from colonnade.service.live.submission import REFUSED
+from colonnade.service.live.turns import pick
 from colonnade.service.store.columns import OWNER, POSITION, TIMESTAMP, VALUE, WIDTH, Columns, Words
 from colonnade.service.store.rows import Index, Rows, Table, offsets_of
 from colonnade.service.types.points import NO_TIME, Status
@@ -61,7 +62,7 @@ class Admission:
             order = _in_order_of_time(batch, order)
             is_whole = len(order) == len(batch) and bool((np.diff(order) == 1).all())
         streams = counts.nonzero()[0]
-        handles, offsets = batch.handles[streams], offsets_of(counts[streams])
+        handles, offsets = pick(batch.handles, streams), offsets_of(pick(counts, streams))
         return cls(verdicts, timestamps, streams, handles, offsets, order, is_whole, is_sorted)
 
     def rows(self, batch: Batch, progress: Table) -> Rows:

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numpy.typing import NDArray
 
 from colonnade.kernels.jit import cached
 
@@ -36,3 +38,12 @@ def jit_on_loop(function: F) -> F:
     a request's streams. Every request would wait meanwhile.
     """
     return cast(F, cached(numba.njit(function)))
+
+
+@jit_on_loop
+def pick(column: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
+    """`column[places]`, unchecked. A batch's threads gain from keeping the GIL too."""
+    picked = np.empty(len(places), column.dtype)
+    for row, place in enumerate(places):
+        picked[row] = column[place]
+    return picked

@@ -32,7 +32,7 @@ from colonnade.service.live.runner import Runner
 from colonnade.service.live.scheduler import Handles, Scheduler
 from colonnade.service.live.submission import Outcome, id_problem
 from colonnade.service.live.supervisor import Supervisor
-from colonnade.service.live.turns import finish_all, jit_on_loop, off_loop
+from colonnade.service.live.turns import finish_all, jit_on_loop, off_loop, pick
 from colonnade.service.store import alerts, catalog, receipts
 from colonnade.service.store.batches import Packed
 from colonnade.service.store.progress import advance
@@ -238,8 +238,8 @@ class Writer:
         is_refused = np.zeros(len(batch.handles), np.bool_)
         if refused:
             is_refused[list(refused)] = True
-        last_times = self.registry.progress["last_time"][batch.handles]
-        repeats = self.registry.state["repeats"][batch.handles]
+        last_times = pick(self.registry.progress["last_time"], batch.handles)
+        repeats = pick(self.registry.state["repeats"], batch.handles)
         horizon = now + int(self.max_future * clock.SECOND)
         return Admission.decide(batch, last_times, repeats, is_refused, now, horizon)
 
@@ -261,7 +261,7 @@ class Writer:
             parts = list(placement.split(handles))
             for pool, _ in parts:
                 pool.launcher.check()
-            slots = self.registry.state["slot"][handles]
+            slots = pick(self.registry.state["slot"], handles)
             for pool, i in parts if late and len(rows.entries) else ():
                 await pool.call(
                     partial(_check_fields, slots[i], starts[i] + counts[i], offsets, rows)
@@ -273,7 +273,7 @@ class Writer:
             taught = [(pool, i[counts[i] > 0]) for pool, i in parts] if late else parts
             await finish_all(
                 [
-                    placement.score(pool, *_pick(i, slots, starts, counts), rows)
+                    placement.score(pool, pick(slots, i), pick(starts, i), pick(counts, i), rows)
                     for pool, i in taught
                     if len(i)
                 ]
@@ -300,7 +300,7 @@ class Writer:
         unstored = registry.unstored(handles)
 
         def prepare() -> tuple[Rows, list[receipts.Stored], list[alerts.AlertRow], Packed]:
-            keys = registry.progress["key"][batch.handles]
+            keys = pick(registry.progress["key"], batch.handles)
             history = store.history() if admission.needs_history else None
             reply = replies.assemble(batch, admission, keys, rows, history)
             stored = self._summarise(scored, hashed, keys)
@@ -334,7 +334,7 @@ class Writer:
         if not any(hashed):
             return []
         batch, admission, _, _ = scored.admitted
-        positions, stored = self.registry.progress["position"][batch.handles], []
+        positions, stored = pick(self.registry.progress["position"], batch.handles), []
         rows = streams = slice(0, 0)
         for write, receipt in zip(scored.writes, hashed, strict=True):
             rows = slice(rows.stop, rows.stop + len(write.submission))
@@ -362,11 +362,6 @@ def _pools_used(state: Table, handles: Handles, is_serving: NDArray[np.bool_]) -
 def _mark_written(state: Table, handles: Handles) -> None:
     for handle in handles:
         state[handle]["stored"], state[handle]["ended"] = True, False
-
-
-@jit_on_loop
-def _pick(places: Index, slots: Index, starts: Index, counts: Index) -> tuple[Index, Index, Index]:
-    return slots[places], starts[places], counts[places]
 
 
 def _check_fields(slots: Index, stops: Index, offsets: Index, rows: Rows, pool: PoolProxy) -> None:
