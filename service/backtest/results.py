@@ -23,7 +23,8 @@ class Budget(NamedTuple):
         return cls(int(found[1]), duration_seconds(found[2]))
 
     def allowed(self, microseconds: int) -> int:
-        return self.pages * max(microseconds, 0) // (self.seconds * SECOND)
+        """To the nearest page, since a week of points spans a little less than a week."""
+        return round(self.pages * max(microseconds, 0) / (self.seconds * SECOND))
 
 
 class Page(BaseModel):

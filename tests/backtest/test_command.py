@@ -98,7 +98,7 @@ def test_queries_known_incidents_a_budget_and_a_report(prometheus, tmp_path):
     )
     assert pages_in(tried.stdout)[0][1].startswith("depth: a spike")
     assert re.search(r"found 1 of 2 \(median (10|15|20) s late\), missed 1; 0 other", tried.stdout)
-    assert "is the most sensitive that keeps to 2 pages. With it: found 1 of 2" in tried.stdout
+    assert "is the most sensitive that keeps to 3 pages. With it: found 1 of 2" in tried.stdout
     assert "<td>Unseen</td>" in report.read_text()
 
 
