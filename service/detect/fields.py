@@ -69,7 +69,7 @@ class FieldKeys:
             self.named[slot] = keys
 
     def are_named(self, slots: NDArray[Any]) -> NDArray[np.bool_]:
-        return np.not_equal(self._rules.take(slots) | self._hashed.counts.take(slots), 0)
+        return np.asarray((self._rules.take(slots) | self._hashed.counts.take(slots)) != 0)
 
     def by_rules(self, slots: NDArray[Any]) -> Iterator[tuple[Settings, NDArray[np.int64]]]:
         """The positions of those that have settings about fields, with a lot for each kind."""
@@ -105,7 +105,7 @@ class FieldKeys:
         order, had = np.argsort(hashes), had + was_plain
         given = points.offsets, points.values, fields.offsets, fields.keys, fields.values
         rules, known = (ranks, kinds, plain_kinds), (had, hashed, hashes[order], order)
-        found = _gather(streams, tuple(map(plain_array, given)), rules, known)
+        found = _gather(streams, tuple(plain_array(each) for each in given), rules, known)
         if (most := found[0].max()) > MAX_FIELDS:
             raise ValueError(
                 f"a stream may have {MAX_FIELDS:,} fields, and these points would make {most:,}; "

@@ -100,7 +100,7 @@ class PlainFlight(Flight):
     def __init__(self, ground: Ground, points: Points) -> None:
         put, shard = ground.device.put, ground.engine.shard
         self._points = put(points.timestamps), put(points.values, np.float64)
-        given = map(plain_array, (points.slots, points.offsets, points.values))
+        given = plain_array(points.slots), plain_array(points.offsets), plain_array(points.values)
         plan = _plan(*given, *ground.firsts, ground.has_points, shard.rank, shard.count)
         self._plan, self._models, loads, rows, longest = plan
         self._threads = Threads(loads, turns=-(-longest // LAG))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade.kernels.cpu.layout import CACHE_LINE
 from colonnade.kernels.jit import inline, jit
 from colonnade.kernels.runs import Runs, take_run
 from colonnade.service.detect import stages
@@ -34,6 +35,7 @@ from colonnade.service.types.points import Status
 
 _FIELD, _INTAKE, _READING, _SAMPLE = Field.dtype, Intake.dtype, Reading.dtype, Sample.dtype
 _FIELD_LINES = scalar_lines(Field.dtype, skipped=("checkpoint", "former"))
+_LEADING_BYTES = 256  # What every point reads of its other records.
 
 
 class Taken(State):
@@ -182,6 +184,19 @@ def copy_tiles(
         write_tiled(tables.fields[records[thread]].field, tiles, thread)
 
 
+@inline
+def _prefetch_stream(thread: int, tables: Tables, batch: Plain, searches: Searches) -> None:
+    """A live stream's state is out of the caches at each point."""
+    stream = batch.judged[thread]
+    slot, record = batch.slots[stream], tables.fields[searches.records[stream]]
+    for offset in range(0, _LEADING_BYTES, CACHE_LINE):
+        prefetch(record.recall, offset)
+        prefetch(tables.heads[slot], offset)
+        prefetch(tables.options[slot], offset)
+    for offset in _FIELD_LINES:
+        prefetch(record.field, offset)
+
+
 @jit
 def _encode_on_host(runs: Runs, *arguments: Any) -> None:
     begin, end = take_run(runs)
@@ -198,9 +213,7 @@ def _judge_on_host(runs: Runs, *arguments: Any) -> None:
     begin, end = take_run(runs)
     while begin < end:
         for thread in range(begin, end):
-            following = _field_of(min(thread + 1, end - 1), tables, batch, searches)
-            for offset in _FIELD_LINES:
-                prefetch(following, offset)
+            _prefetch_stream(min(thread + 1, end - 1), tables, batch, searches)
             field, stream = _field_of(thread, tables, batch, searches), batch.judged[thread]
             while searches.begins[stream] < searches.ends[stream]:
                 search_turn(tables, searches, stream)
