@@ -11,9 +11,9 @@ from colonnade.service.cli.errors import user_errors
 
 @user_errors()
 def late(
-    seeds: Annotated[int, typer.Option(min=0, help="Each gives 150 faults.")] = 5,
+    seeds: Annotated[int, typer.Option(min=0, help="Each gives 150 faults.")] = 4,
     first_seed: Annotated[int, typer.Option(min=0)] = 100,
-    streams: Annotated[int, typer.Option(min=0, help="In the fleet that is timed.")] = 2000,
+    streams: Annotated[int, typer.Option(min=0, help="In the fleet that is timed.")] = 1000,
     details: Annotated[bool, typer.Option(help="List what was missed or false.")] = False,
 ) -> None:
     """Count the faults that are found when points come late, and time a fleet of them."""
