@@ -164,8 +164,9 @@ def _judge_turn(
             for at in range(first, first + models):
                 total += raw_scores[batch.steps[at]]
             results.raw_score[out], time = total / models, batch.timestamps[row]
-            now, place = samples[decision.lead].now, batch.places[first + decision.lead]
-            report(head, options, time, now, decision.verdict, int(place), results.columns, out)
+            now = samples[decision.lead].now
+            place: Any = np.int64(batch.places[first + decision.lead])
+            report(head, options, time, now, decision.verdict, place, results.columns, out)
     meet()
     if not member:
         _set_up_turn(stream, batch, searches, work, end)
