@@ -32,7 +32,7 @@ def test_the_shipped_rules_page_on_nothing_until_a_recipe_is_taken_in(tmp_path):
     file.write_text(file.read_text().replace("# - include", "- include"))
     rules = Rules.load(file)
     assert not rules.policy(disk).settings["mute"] and rules.policy("other").settings["mute"]
-    assert len(rules.queries) == 9 and rules.prometheus.url.host == "prometheus"
+    assert len(rules.queries) == 10 and rules.prometheus.url.host == "prometheus"
     counters = {"node_vmstat_oom_kill": True, "node_netstat_Tcp_CurrEstab": False}
     assert {name: rules.route(parse_series(name)).counter for name in counters} == counters
     (file.parent / "recipes/disk.yaml").write_text("rules: [{include: ../rules.yaml}]")
@@ -175,7 +175,7 @@ def test_the_recipes_start_warm_and_catch_a_slowdown_a_filling_disk_and_a_lost_j
     quick = "\n    every: 1s\n    history: 20m\n    delay: 3s"
     for name in ("service", "disk"):
         text = (CONFIG / f"recipes/{name}.yaml").read_text()
-        text = re.sub(r"\n    (every|history): .*", "", text).replace("15m", "2")
+        text = re.sub(r"\n    (every|history): .*", "", text).replace(": 15m", ": 2")
         text = text.replace("silence_after: 3m", "silence_after: 1h")  # Until the job is to vanish.
         text = re.sub(r"- name: .*", lambda line: line[0] + quick, text)
         (tmp_path / f"{name}.yaml").write_text(re.sub(r"\[(2m|6h)\]", "[4s]", text))

@@ -8,6 +8,16 @@ prometheus:
 queries:
   - name: service_request_rate
     expr: sum by (job) (rate(http_requests_total[2m]))
+  # The rate over the lower of what it was 15 minutes and a week ago. A holiday and the end of a
+  # campaign leave this near 1, so a sudden fall stands out more than in the rate itself.
+  - name: service_traffic_kept
+    expr: |
+      sum by (job) (rate(http_requests_total[2m])) / (
+        sum by (job) (rate(http_requests_total[2m] offset 1w))
+          < sum by (job) (rate(http_requests_total[2m] offset 15m))
+        or sum by (job) (rate(http_requests_total[2m] offset 15m))
+          and sum by (job) (rate(http_requests_total[2m] offset 1w))
+      )
   - name: service_error_ratio
     # With no errors there is no series of them, so `or` supplies the zero.
     expr: |
@@ -54,6 +64,8 @@ rules:
     # With all its pods down, a job has no series, and so no rate to fall. Delete the stream of a
     # job that you retire.
     silence_after: 3m
+  - match: service_traffic_kept
+    settings: {sensitivity: paging, mute: false, direction: down, min_change: 30%, min_duration: 2}
   - match: service_error_ratio
     settings: {sensitivity: paging, mute: false, direction: up, min_change: 0.01}
   - match: service_p99_seconds

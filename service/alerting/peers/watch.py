@@ -80,7 +80,8 @@ class _Points(NamedTuple):
     values: Floats
 
 
-_NO_POINTS = _Points(*[np.zeros(0, np.int64)] * 4, np.zeros(0))
+_NONE = np.zeros(0, np.int64)
+_NO_POINTS = _Points(_NONE, _NONE, _NONE, _NONE, np.zeros(0))
 
 
 class PeerWatch:

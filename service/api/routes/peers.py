@@ -20,6 +20,7 @@ router = APIRouter(tags=["fleet"])
 
 DEFAULT_SECONDS = 6 * 3600
 MOST_NAMED = 100
+_BAND = ("median", "lower", "upper")
 
 
 class PeerPoint(BaseModel):
@@ -72,7 +73,7 @@ async def read_peers(
         except stored.TooManyError:
             cure = f"the peers have over {chart.MOST_POINTS:,} points in that span; shorten it"
             raise invalid("start", cure) from None
-        band = (np.where(np.isnan(own[n]), None, own[n]) for n in ("median", "lower", "upper"))
+        band = ([None if np.isnan(x) else x for x in own[name]] for name in _BAND)
         rows = zip(own["time"].tolist(), samples.means(own), *band, own["peers"], strict=True)
         return Peers(
             stream=stream_id,

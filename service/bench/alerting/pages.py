@@ -72,7 +72,7 @@ def _news(
     recipe: Rules, url: str, fleet: Fleet, device: str
 ) -> list[tuple[int, Incident | Report]]:
     given = {key: getattr(recipe, key) for key in Rules.model_fields}
-    rules = Rules(**given | {"prometheus": {"url": url}, "notify": (_RECEIVER,)})
+    rules = Rules.model_validate(given | {"prometheus": {"url": url}, "notify": (_RECEIVER,)})
     start, end = START * clock.SECOND, (START + 60 * (fleet.end - 2)) * clock.SECOND
     news: list[tuple[int, Incident | Report]] = []
     with closing(PrometheusFleet(url, rules, [], start, end)) as source:
