@@ -98,7 +98,7 @@ def test_a_proxy_that_cannot_be_used_stops_the_start(tmp_path, monkeypatch, hook
 def message(url, streams, **keys):
     """Only made, and never sent."""
     news = [Incident(1, stream, "silence", 0, "silence") for stream in streams]
-    return payloads.for_webhook(news, Receiver(webhook=url, **keys), "http://localhost/", iter)
+    return payloads.for_webhook(news, Receiver(webhook=url, **keys), "http://localhost/")
 
 
 def test_each_chat_tool_gets_what_it_takes_and_labels_stay_text():

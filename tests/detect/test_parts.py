@@ -176,5 +176,5 @@ def test_a_collapse_or_a_multiple_is_an_outage_unless_it_is_usual(value, usual, 
     own = New(outage.Outage)
     own.level = 100.0
     for _ in range(4):
-        outage.follow(own, moment(0), value, (usual, usual), 160.0, 40.0)
+        outage.follow(own, moment(0), value, (usual, usual), 160.0, 20.0, False)
     assert own.run == run
