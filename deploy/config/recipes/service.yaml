@@ -12,12 +12,12 @@ queries:
   # campaign leave this near 1, so a sudden fall stands out more than in the rate itself.
   - name: service_traffic_kept
     expr: |
-      sum by (job) (rate(http_requests_total[2m])) / (
+      sum by (job) (rate(http_requests_total[2m])) / ((
         sum by (job) (rate(http_requests_total[2m] offset 1w))
           < sum by (job) (rate(http_requests_total[2m] offset 15m))
         or sum by (job) (rate(http_requests_total[2m] offset 15m))
           and sum by (job) (rate(http_requests_total[2m] offset 1w))
-      )
+      ) > 5) # Fewer requests a second would halve by chance.
   - name: service_error_ratio
     # With no errors there is no series of them, so `or` supplies the zero.
     expr: |
@@ -65,7 +65,13 @@ rules:
     # job that you retire.
     silence_after: 3m
   - match: service_traffic_kept
-    settings: {sensitivity: paging, mute: false, direction: down, min_change: 30%, min_duration: 2}
+    settings:
+      sensitivity: paging
+      mute: false
+      direction: down
+      min_change: 30%
+      min_duration: 2
+      known_range: [0.55, 1000000000] # So that a halving is critical even where traffic is noisy.
   - match: service_error_ratio
     settings: {sensitivity: paging, mute: false, direction: up, min_change: 0.01}
   - match: service_p99_seconds
