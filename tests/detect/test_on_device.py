@@ -103,8 +103,8 @@ def test_the_steps_compile_for_a_gpu(monkeypatch, tmp_path):
 
 
 def test_parameters_are_laid_out_as_numba_passes_arrays():
-    array = SimpleNamespace(address=64, shape=(5, 3), dtype=np.dtype(np.uint32))
-    assert ptx.parameters(((array, 7), 8)) == [0, 0, 15, 4, 64, 5, 3, 12, 4, 7, 8]
+    array = SimpleNamespace(address=64, shape=(2, 5, 3), dtype=np.dtype(np.uint32))
+    assert ptx.parameters(((array, 7), 8)) == [0, 0, 30, 4, 64, 2, 5, 3, 60, 12, 4, 7, 8]
 
 
 def test_code_that_would_round_otherwise_is_refused():

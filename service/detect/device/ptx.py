@@ -34,7 +34,7 @@ Threaded = Callable[..., None]  # Its first argument is the thread's number.
 
 
 class Array(Protocol):
-    """A contiguous array on the device, with one axis or two."""
+    """A contiguous array on the device."""
 
     @property
     def address(self) -> int: ...
@@ -64,7 +64,7 @@ def parameters(argument: Argument) -> list[int]:
     if isinstance(argument, int):
         return [argument]
     shape, item = argument.shape, argument.dtype.itemsize
-    strides = (shape[1] * item, item) if len(shape) == 2 else (item,)
+    strides = [prod(shape[axis + 1 :]) * item for axis in range(len(shape))]
     return [0, 0, prod(shape), item, argument.address, *shape, *strides]
 
 
