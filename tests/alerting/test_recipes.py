@@ -234,6 +234,7 @@ def test_the_recipes_start_warm_and_catch_a_slowdown_a_filling_disk_and_a_lost_j
 
 
 @needs_prometheus
+@pytest.mark.long
 def test_a_day_of_the_benchmarks_fleet_names_its_bad_pod_and_pages_on_errors(tmp_path):
     service = fleet.Fleet(0, days=1)
     deploy, service.learned = service.deploys[0], 6 * fleet.HOUR

@@ -157,4 +157,4 @@ def test_a_key_is_good_for_one_window_even_once_that_is_over(http):
     first = add().json()
     assert add(stream="other").json()["code"] == "idempotency_key_reused"
     time.sleep(0.3)
-    assert add().json() == first | {"active": False}
+    assert add().json() == first | {"active": False, "next_end": None}

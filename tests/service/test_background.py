@@ -10,7 +10,7 @@ from colonnade.service.inputs.prometheus.queries import _Poller
 from colonnade.service.inputs.prometheus.remote_write import RemoteWrite
 from colonnade.service.live import background
 from colonnade.service.live.follower import Follower
-from colonnade.service.live.supervisor import Supervisor
+from colonnade.service.live.restoring import Restorer
 from support.fleet import faulty, post, rules_file, scraped, times_until
 from support.server import eventually, serving
 from support.webhook import webhook
@@ -22,7 +22,7 @@ TASKS = {
     "notify": (Sender, "run"),
     "query": (_Poller, "_run"),
     "forget_series": (RemoteWrite, "keep_tidy"),
-    "watch_group": (Supervisor, "watch"),
+    "watch_group": (Restorer, "run"),
 }
 
 

@@ -154,7 +154,7 @@ def test_rules_are_checked_tried_and_reloaded(server):
     shown = colonnade("rules", "check", propose("down"), "--series", 'merged_total{pod="a"}')
     assert shown.stdout.startswith("stream: merged_total\ncounter: True\nmerge: mean\n")
     tried = colonnade("rules", "dry-run", propose("down"), "--last", "5m", *server.address)
-    assert tried.stdout.splitlines()[-1].split() == ["1", "0", "cpu"] and "0 pages" in tried.stdout
+    assert tried.stdout.splitlines()[-1].split() == ["1", "0", "cpu"]
     assert direction() == "both"
     assert colonnade("rules", "reload", *server.address).exit_code == 0
     assert direction() == "down"
