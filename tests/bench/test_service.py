@@ -18,12 +18,12 @@ NEEDS_VICTORIA = pytest.mark.skipif(not shutil.which("victoria-metrics"), reason
     ("case", "unit"),
     [
         ("bulk", "points/s"),
-        ("share", "%"),
-        ("fleet", "ms"),
-        ("live", "kB"),
-        ("written", "kB"),
-        ("steady", "µs/point"),
-        pytest.param("victoria-metrics", "samples/s", marks=NEEDS_VICTORIA),  # And remote-write.
+        pytest.param("share", "%", marks=pytest.mark.long),
+        pytest.param("fleet", "ms", marks=pytest.mark.long),
+        pytest.param("live", "kB", marks=pytest.mark.long),
+        pytest.param("written", "kB", marks=pytest.mark.long),
+        pytest.param("steady", "µs/point", marks=pytest.mark.long),
+        pytest.param("victoria-metrics", "samples/s", marks=[NEEDS_VICTORIA, pytest.mark.long]),
     ],
 )
 def test_a_small_run_reports_its_figures(tmp_path, case, unit):
@@ -34,6 +34,7 @@ def test_a_small_run_reports_its_figures(tmp_path, case, unit):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.long
 def test_ratios_come_from_one_measurement_and_a_failed_case_stops_no_other(tmp_path, monkeypatch):
     def fail(_):
         raise ChildProcessError("the server did not start")

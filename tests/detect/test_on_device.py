@@ -82,6 +82,7 @@ def test_state_stays_on_the_card(monkeypatch):
     assert np.isfinite(pool.score(mixed_points([3, 4], 2, [1, 1])).anomaly_score).all()
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)  # It builds both judges.
 def test_the_steps_compile_for_a_gpu(monkeypatch, tmp_path):
     launched = {}
