@@ -141,14 +141,17 @@ def test_a_page_left_open_moves_on_but_not_from_under_a_reader(any_page, server)
     send(server, DB, CALM[:200].tolist())
     refresh(page)
     expect(page.locator(".incident .tag").first).to_have_text("resolved")
+    # The reader goes back before the new group's charts have come.
+    page.route(re.compile("dashboard/chart.*web"), lambda route: None)
     send(server, WEB, outage(5))
     refresh(page)
     expect(title).to_have_text(WEB)
 
     page.clock.pause_at(time.time() + 3600)  # However slow the test, the reader has just clicked.
     page.locator(".entry", has_text=DB).click()
-    expect(page.locator(".incident .lane")).to_contain_text(DB)
+    expect(title).to_have_text(DB)
     send(server, cache := 'load{job="cache"}', outage(9))
+    page.unroute_all(behavior="ignoreErrors")
     refresh(page)
     expect(page.get_by_text("A new group has opened")).to_be_visible()
     expect(title).to_have_text(DB)

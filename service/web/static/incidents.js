@@ -38,6 +38,7 @@ class IncidentsView {
   }
 
   async refresh() {
+    this.#watch();
     if (address().group) await Promise.all([this.loadList(), this.group.refresh()]);
     else await this.loadList().then(() => this.group.refresh());
     this.#follow();
@@ -45,7 +46,15 @@ class IncidentsView {
 
   #choose(group) {
     go({ group, ...UNCHOSEN });
+    this.#watch();
     this.group.hold();
+  }
+
+  /** Each choice starts afresh, even of a group that showed before. News is what the list did not have then. */
+  #watch() {
+    const { group: id } = address();
+    if (id !== this.watched.id) this.watched = { id };
+    this.watched.newest ??= this.state?.newest;
   }
 
   async #fetchList() {
@@ -65,6 +74,7 @@ class IncidentsView {
   #showList({ groups, now: state, isSearch, windows, ...page }) {
     Object.assign(this, { state, isSearch });
     if (!address().group && state.first && !isSearch) amend({ group: state.first });
+    this.#watch();
     const parts = address();
     for (const [name, { control }] of Object.entries(this.days)) {
       if (control !== document.activeElement) control.value = parts[name] ?? "";
@@ -96,7 +106,7 @@ class IncidentsView {
     const { state, group: { shown: { id, group } } } = this;
     if (!state || !id || id !== address().group) return;
     const isOver = !(group && isOngoing(group));
-    if (id !== this.watched.id) this.watched = { id, newest: state.newest, isLookingBack: isOver };
+    this.watched.isLookingBack ??= isOver;
     this.#showSummary();
     if (!isOver || this.isSearch || isAsking()) return;
     const isUnattended = performance.now() - this.touched > UNATTENDED_MS;
