@@ -50,27 +50,35 @@ def parse_series(text: str) -> dict[str, str]:
 
 
 def labels_of(stream: str) -> dict[str, str]:
-    """An id that `stream_id` did not write is a metric name with no other labels."""
+    """In order of name, however the id spaces and orders them.
+
+    An id that does not read as one series is a metric name with no other labels.
+    """
     if "{" not in stream:
         return {NAME: stream}
     if stream[-1] == "}" and (plain := _PLAIN_ID.fullmatch(stream)):  # Most ids, and far quicker.
-        labels = dict(pairs := _PLAIN_PAIR.findall(stream))
-        if NAME not in labels and sorted(labels.items()) == pairs:
-            return {NAME: plain[1], **labels}
+        labels = {NAME: plain[1], **dict(pairs := sorted(_PLAIN_PAIR.findall(stream)))}
+        return labels if len(labels) > len(pairs) else {NAME: stream}
+    name, brace, rest = stream.partition("{")  # PromQL would refuse a name such as `cpu.load`.
     try:
-        labels = parse_series(stream)
+        terms = [(NAME, "=", name.strip())] * bool(name.strip()) + selector_terms(brace + rest)
     except ValueError:
         return {NAME: stream}
-    return labels if stream_id(labels) == stream else {NAME: stream}
+    is_series = len({label for label, operator, _ in terms if operator == "="}) == len(terms)
+    labels = {label: value for label, _, value in sorted(terms) if value}
+    return labels if is_series and labels else {NAME: stream}
 
 
 def exported(stream: str, own: Labels) -> dict[str, str]:
     """A stream's labels as any Prometheus or Alertmanager takes them, with `own` added.
 
     The metric's name becomes the label `metric`. A label whose name is taken gets the prefix
-    `exported_`, as it would in a scrape.
+    `exported_`, as it would in a scrape. Two ids can spell the same labels, so one that
+    `stream_id` did not write is added as `stream`, lest they pass for one series or alert.
     """
     labels = labels_of(stream)
+    if labels != {NAME: stream} and stream_id(labels) != stream:
+        own = {"stream": stream, **own}
     result = {"metric": labels.pop(NAME, stream), **own}
     for label, value in labels.items():
         name = label if is_label_name(label) else _classic_name(label)

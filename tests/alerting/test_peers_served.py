@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from colonnade.service.store import archive
-from support.fleet import incidents, path_of, post, rules_file, scraped
+from support.fleet import incidents, path_of, post, rules_file, scraped, stream_ids
 from support.remote_write import series, write
 from support.server import Server, eventually, serving
 from support.streams import problem
@@ -33,6 +33,25 @@ def send(http, *span, **more):
 
 def minutes_ago(count):
     return int(time.time()) // 60 * 60 - 60 * count + 1
+
+
+def test_labels_count_in_any_order_and_ids_stay_as_they_were_sent(tmp_path):
+    ids = [f'cpu{{pod="{n}",job="x"}}' for n in range(3)]
+    ids += ['cpu{job="x", pod="3"}', 'cpu{job="x",pod="0"}']
+    start = minutes_ago(12)
+    with serving(tmp_path, rules=rules_file(tmp_path, RULE | {"match": '{job="x"}'})) as http:
+        event = {"text": "deploy", "match": 'cpu{pod="0"}', "time": start - 60}
+        http.post("/v1/events", json=event).raise_for_status()
+        for number, times, values in reversed([*scrapes(start, 0, 12)]):
+            post(http, ids[number], times, values)
+        [one] = incidents(http)
+        assert (one["stream"], one["peers"], one["event"]["text"]) == (ids[0], 5, "deploy")
+        assert sorted(stream_ids(http)) == sorted(ids)
+        twins = scraped(http, "colonnade_stream_incident_open", "/metrics/scores", pod="0")
+        assert {each.labels.get("stream"): each.value for each in twins} == {ids[0]: 1, None: 0}
+        window = {"match": 'cpu{job="x",pod="0"}', "duration": "1h"}
+        http.post("/v1/maintenance", json=window).raise_for_status()
+        eventually(lambda: incidents(http)[0]["muted"])
 
 
 def test_counters_and_late_points_are_compared_and_charted(tmp_path, hook):

@@ -35,12 +35,27 @@ def test_an_id_gives_back_its_labels(labels):
 @pytest.mark.parametrize(
     "stream",
     [
-        *["../x", 'a/b{c="d"}', "温度", 'a{c="1",b="2"}', "{}", " a", "a{}", 'a{b=""}'],
-        *['a{b="1",b="1"}', 'a{b="1", c="2"}', 'a{b="1"} ', 'a{__name__="b"}', 'a{b="\t"}'],
+        *["../x", "温度", "{}", " a", "/users/{id}", 'a{b="1"}c', 'a{b="1",', 'a{b=~"1"}'],
+        *['a{b="1",b="1"}', 'a{b="1", b="2"}', 'a{__name__="b"}'],
     ],
 )
-def test_any_other_id_is_a_name(stream):
+def test_an_id_that_is_no_series_is_a_name(stream):
     assert labels_of(stream) == {"__name__": stream}
+    assert exported(stream, {}) == {"metric": stream}
+
+
+@pytest.mark.parametrize(
+    ("stream", "name"),
+    [
+        ('cpu{pod="a",job="x"}', "cpu"),
+        (' cpu {pod = "a", job="x",zone="",} ', "cpu"),
+        ("{pod='a',__name__='cpu',job='x'}", "cpu"),
+        ('cpu.load{job="x",pod="a"}', "cpu.load"),
+    ],
+)
+def test_an_id_has_its_labels_however_it_spells_them(stream, name):
+    assert list(labels_of(stream).items()) == [("__name__", name), ("job", "x"), ("pod", "a")]
+    assert exported(stream, {}) == {"metric": name, "stream": stream, "job": "x", "pod": "a"}
 
 
 def test_exported_labels_are_valid_and_lose_nothing():

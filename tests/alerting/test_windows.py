@@ -11,7 +11,7 @@ import pytest
 from colonnade import Detector
 from colonnade.service.alerting.windows import MaintenanceWindow, Schedule
 from colonnade.service.query.streams import by_re2
-from colonnade.service.types.labels import Selector, fits, labels_of, stream_id
+from colonnade.service.types.labels import Selector, fits, stream_id
 from colonnade.service.types.scopes import Scope, ScopeIndex, by_python, members
 from support.fleet import path_of, post, steady, times_until
 from support.server import serving
@@ -82,13 +82,6 @@ def test_many_scopes_try_a_value_only_against_those_that_begin_alike():
     streams = [f'up{{job="{n % 50}-x",pod="{n}"}}' for n in range(2000)]
     assert ScopeIndex(scopes, counting).masks(streams) == [1 << n % 50 for n in range(2000)]
     assert len(tried) == 50
-
-
-@pytest.mark.parametrize(
-    "odd", ['m{b="1",a="1"}', 'm{a="1",a="1"}', 'm{a="1",}', 'm{a="1",', 'm{a=""}']
-)
-def test_an_id_that_only_looks_like_a_series_has_no_labels(odd):
-    assert labels_of(odd) == {"__name__": odd}
 
 
 def test_a_daily_window_keeps_its_hour_when_the_clocks_change():

@@ -89,6 +89,6 @@ def route_bucket(rules: Rules, labels: Labels) -> Bucket | None:
 
 def merged_of(stream: str) -> int | None:
     """`Target.merged`, if this may be a quantile's stream."""
-    if 'quantile="' not in stream:
+    if 'quantile="' not in stream or stream_id(labels := labels_of(stream)) != stream:
         return None
-    return digest(stream_id({k: v for k, v in labels_of(stream).items() if k != "quantile"}))
+    return digest(stream_id({k: v for k, v in labels.items() if k != "quantile"}))
