@@ -4,7 +4,6 @@ import os
 import socket
 import tempfile
 import threading
-import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from queue import Empty, SimpleQueue
@@ -36,6 +35,20 @@ class GroupFailure(RuntimeError):
     def __init__(self, message: str, rank: int | None = None) -> None:
         super().__init__(message)
         self.rank = rank
+
+
+class _Patience:
+    """It is spent a poll at a time, and not by the clock, which runs on while we are paused."""
+
+    def __init__(self, closing: threading.Event) -> None:
+        self._closing, self._seconds = closing, REPLY_SECONDS
+
+    def is_spent(self) -> bool:
+        """Call it after each poll that found nothing. It raises if the group has been closed."""
+        if self._closing.is_set():
+            raise GroupFailure("the group is closed")
+        self._seconds -= _POLL_SECONDS
+        return self._seconds < 0
 
 
 class Hub(Protocol):
@@ -81,8 +94,7 @@ class NetworkHub:
     def ask(self, command: Message) -> list[Message]:
         for worker in self.workers:
             self._listener.send(worker, command)
-        deadline = time.monotonic() + REPLY_SECONDS
-        return [part for worker in self.workers for part in self._await(worker, deadline).split()]
+        return [part for worker in self.workers for part in self._await(worker).split()]
 
     def check(self) -> None:
         while not self.workers[0].inbox.empty():
@@ -92,18 +104,14 @@ class NetworkHub:
         for worker in self.workers:
             self._listener.dismiss(worker)
 
-    def _await(self, worker: Worker, deadline: float) -> Message:
+    def _await(self, worker: Worker) -> Message:
+        patience = _Patience(self._closing)
         while worker not in self._replies:
             try:
                 self._take(*worker.inbox.get(timeout=_POLL_SECONDS))
             except Empty:
-                self._check_late(worker, deadline)
+                _check_late(worker, patience)
         return self._replies.pop(worker)
-
-    def _check_late(self, worker: Worker, deadline: float) -> None:
-        _check_open(self._closing)
-        if time.monotonic() > deadline:
-            raise _failure(worker, f"did not answer within {REPLY_SECONDS:g} s")
 
     def _take(self, worker: Worker, message: Message | None) -> None:
         if message is None:
@@ -151,8 +159,7 @@ class SubprocessHub(NetworkHub):
                 self._children[worker.facts["pid"]].link.send(datagram)
             except OSError as error:
                 raise self._lost(worker) from error
-        deadline = time.monotonic() + REPLY_SECONDS
-        return [part for worker in self.workers for part in self._receive(worker, deadline).split()]
+        return [part for worker in self.workers for part in self._receive(worker).split()]
 
     def close(self) -> None:
         self._resources.close()
@@ -170,27 +177,26 @@ class SubprocessHub(NetworkHub):
             self._children[process.pid] = _Child(process, near, replies)
 
     def _gather(self, joined: SimpleQueue[list[Worker]], closing: threading.Event) -> list[Worker]:
-        deadline = time.monotonic() + REPLY_SECONDS
-        while time.monotonic() < deadline:
+        patience = _Patience(closing)
+        while not patience.is_spent():
             with suppress(Empty):
                 return joined.get(timeout=_POLL_SECONDS)
-            _check_open(closing)
             for child in self._children.values():
                 if (code := child.process.poll()) is not None:
                     raise GroupFailure(f"a worker {describe_exit(code)} as it started")
         raise GroupFailure(f"a worker did not start within {REPLY_SECONDS:g} s")
 
-    def _receive(self, worker: Worker, deadline: float) -> Message:
-        child = self._children[worker.facts["pid"]]
+    def _receive(self, worker: Worker) -> Message:
+        child, patience = self._children[worker.facts["pid"]], _Patience(self._closing)
         while True:
             try:
                 datagram = child.link.recv(len(direct.TOO_LARGE))
             except TimeoutError:
                 self.check()
-                self._check_late(worker, deadline)
+                _check_late(worker, patience)
             else:
                 if datagram == direct.TOO_LARGE:
-                    return self._await(worker, deadline)
+                    return self._await(worker)
                 return child.replies.get(datagram)
 
     def _lost(self, worker: Worker) -> GroupFailure:
@@ -198,9 +204,9 @@ class SubprocessHub(NetworkHub):
         return super()._lost(worker) if code is None else _failure(worker, describe_exit(code))
 
 
-def _check_open(closing: threading.Event) -> None:
-    if closing.is_set():
-        raise GroupFailure("the group is closed")
+def _check_late(worker: Worker, patience: _Patience) -> None:
+    if patience.is_spent():
+        raise _failure(worker, f"did not answer within {REPLY_SECONDS:g} s")
 
 
 def _failure(worker: Worker, what: str) -> GroupFailure:

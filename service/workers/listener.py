@@ -18,6 +18,9 @@ from colonnade.service.workers import wire
 from colonnade.service.workers.wire import Message
 
 _PROBE_SECONDS = 0.25
+# Silence is counted in probes, since a clock would count the front end's own pauses too. That is
+# what ZeroMQ's heartbeats do.
+_MOST_UNANSWERED = 20
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +36,7 @@ class Worker:
     facts: dict[str, Any]  # What it has said of itself.
     ranks: range = range(0)  # Empty until it has a group.
     inbox: Inbox = field(default_factory=SimpleQueue)
+    unanswered: int = 0  # The probes since its last echo.
 
 
 class Listener:
@@ -61,7 +65,7 @@ class Listener:
 
     def dismiss(self, worker: Worker) -> None:
         """It exits, whatever its ranks are doing."""
-        self._post([worker.identity + wire.LIFELINE, b"leave"])
+        self._post(_dismissal(worker))
 
     def close(self) -> None:
         """Every worker exits when the socket closes."""
@@ -80,7 +84,7 @@ class Listener:
         poller.register(self._bell.fileno(), zmq.POLLIN)
         while True:
             ready = dict(poller.poll(int(1000 * _PROBE_SECONDS)))
-            if self._socket in ready:
+            while self._socket.poll(0):
                 self._receive()
             if self._bell.fileno() in ready:
                 self._bell.recv(1)
@@ -89,21 +93,38 @@ class Listener:
                 self._send(frames)
             if time.monotonic() >= next_probe:
                 self._probe()
+                self._count_silence()
                 next_probe = time.monotonic() + _PROBE_SECONDS
 
     def _probe(self) -> None:
         for identity in list(self._workers):
             self._send([identity, wire.PROBE])
 
+    def _count_silence(self) -> None:
+        for worker in list(self._workers.values()):
+            if worker.unanswered < _MOST_UNANSWERED:
+                worker.unanswered += 1
+                self._send([worker.identity + wire.ECHO, wire.PROBE])
+            else:
+                self._send(_dismissal(worker))  # In case it wakes.
+                self._lose(worker.identity)
+
     def _send(self, frames: list[Any]) -> None:
         try:
             self._socket.send_multipart(frames, copy=False)
         except zmq.ZMQError:
-            if worker := self._workers.pop(frames[0], None):
-                worker.inbox.put((worker, None))
+            self._lose(frames[0])
+
+    def _lose(self, identity: bytes) -> None:
+        if worker := self._workers.pop(identity, None):
+            worker.inbox.put((worker, None))
 
     def _receive(self) -> None:
         identity, *frames = self._socket.recv_multipart(copy=False)
+        if identity.bytes.endswith(wire.ECHO):
+            if worker := self._workers.get(identity.bytes.removesuffix(wire.ECHO)):
+                worker.unanswered = 0
+            return
         message = Message.from_frames(frames)
         if worker := self._workers.get(identity.bytes):
             worker.inbox.put((worker, message))
@@ -115,6 +136,10 @@ class Listener:
                 for member in group:
                     member.inbox = group[0].inbox
                 self._on_group(group)
+
+
+def _dismissal(worker: Worker) -> list[bytes]:
+    return [worker.identity + wire.LIFELINE, b"leave"]
 
 
 def find_group(waiting: Iterable[Worker], shards: int) -> list[Worker]:

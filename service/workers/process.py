@@ -31,6 +31,10 @@ def main() -> None:
     lifeline = _open_socket(launch, identity + wire.LIFELINE)
     events = front_end.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
     lifeline.connect(launch.endpoint)
+    echo = _open_socket(launch, identity + wire.ECHO)
+    echo.connect(launch.endpoint)
+    # The proxy runs without the GIL, so a worker answers however busy it is.
+    threading.Thread(target=zmq.proxy, args=(echo, echo), daemon=True).start()
     is_held = threading.Event()
     threading.Thread(target=_watch, args=(events, lifeline, is_held, ranks), daemon=True).start()
     front_end.connect(launch.endpoint)

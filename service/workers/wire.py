@@ -24,13 +24,12 @@ Arrays = Mapping[str, NDArray[Any]]
 VERSION = __version__
 PROBE = b""  # Sending it tells the front end whether a worker is still connected.
 LIFELINE = b"!"  # Ends the identity of a worker's second socket, on which it is told to leave.
+ECHO = b"?"  # Ends that of its third, which sends back each probe unless the process is frozen.
 
 SHORTEST_SECRET = 16
 _ONE_FRAME_BYTES = 1 << 16  # Up to here, copying arrays costs less than a frame for each.
-# ZeroMQ counts a peer as alive only when a whole frame arrives, so one frame must cross the
-# slowest link within the silence that is allowed: at this size, down to 0.2 MB/s.
+# ZeroMQ's one thread encrypts a frame at a time, and echoes wait meanwhile.
 _MOST_FRAME_BYTES = 1 << 20
-_HEARTBEAT_MS, _SILENCE_MS = 500, 5000
 _LOST_HOST_SECONDS = 15
 _HOST = re.compile(r"[^\W_][\w.-]*|\[[\w:.%]+\]", re.ASCII)  # A name, IPv4, or IPv6 in brackets.
 
@@ -115,14 +114,10 @@ def _join(frames: Iterator[zmq.Frame], dtype: str, shape: Sequence[int]) -> NDAr
 def open_socket(context: zmq.Context[Socket], kind: int) -> Socket:
     """The front end's is a ROUTER, and a worker's a DEALER."""
     socket = context.socket(kind)
-    if kind == zmq.ROUTER:
-        # ZeroMQ's own thread answers heartbeats, so only a dead or frozen worker misses them.
-        socket.heartbeat_ivl, socket.heartbeat_timeout = _HEARTBEAT_MS, _SILENCE_MS
-    else:
-        # A worker outwaits a paused front end, whose kernel still answers, but not a lost host.
-        socket.tcp_keepalive, socket.tcp_keepalive_cnt = 1, _LOST_HOST_SECONDS
-        socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = 1
-        socket.tcp_maxrt = 1000 * _LOST_HOST_SECONDS
+    # A connection outlasts a paused process, whose kernel still answers, but not a lost host.
+    socket.tcp_keepalive, socket.tcp_keepalive_cnt = 1, _LOST_HOST_SECONDS
+    socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = 1
+    socket.tcp_maxrt = 1000 * _LOST_HOST_SECONDS
     socket.sndhwm = socket.rcvhwm = 0  # The front end bounds what is in flight.
     socket.linger = 0
     return socket

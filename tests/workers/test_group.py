@@ -184,6 +184,27 @@ def test_workers_exit_when_their_front_end_is_killed():
     eventually(lambda: gone(pid))
 
 
+def test_a_front_ends_own_pause_is_not_its_workers_silence():
+    """It is paused while an answer is due, for longer than a worker may be silent."""
+    script = (
+        "import time; from colonnade.kernels.presets import PRESETS\n"
+        "from colonnade.service.workers.group import Group, GroupSpec\n"
+        "group = Group(GroupSpec(presets={'a': PRESETS['small']}, device='cpu', groups=2))\n"
+        "group.start(); print(group.describe()['workers'][0]['pid'], flush=True)\n"
+        "input(); time.sleep(1); print(group.failure); group.close()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as front_end:
+        worker = int(front_end.stdout.readline())
+        os.kill(worker, signal.SIGSTOP)
+        time.sleep(0.6)
+        front_end.send_signal(signal.SIGSTOP)
+        time.sleep(5.5)
+        os.kill(worker, signal.SIGCONT)
+        front_end.send_signal(signal.SIGCONT)
+        assert front_end.communicate("\n")[0] == "None\n"
+
+
 @contextmanager
 def listening(shards):
     """Yields the address and secret to join with, and a way to await the next group."""

@@ -3,13 +3,15 @@
 import socket
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from queue import SimpleQueue
 
 import numpy as np
 import zmq
 
-from colonnade.service.workers import wire
+from colonnade.service.workers.listener import Listener
 from colonnade.service.workers.wire import Message
+from support.workers import free_address, joining
 
 SECRET = "a-secret-for-tests-only"
 
@@ -38,42 +40,36 @@ def test_arrays_on_both_sides_of_a_frames_size_keep_their_bounds():
     assert_same_arrays(received.arrays, arrays)
 
 
-def slow_link(stack, port, bytes_a_second):
-    """A port that leads to `port`, for one connection."""
+def slow_link(stack, address, bytes_a_second):
+    """An address that leads to `address`."""
+    host, port = address.split(":")
 
     def carry(source, sink):
         with suppress(OSError):
-            while data := source.recv(1 << 20):
+            while data := source.recv(1 << 16):
                 sink.sendall(data)
                 time.sleep(len(data) / bytes_a_second)
 
     def connect():
-        near = stack.enter_context(listener.accept()[0])
-        far = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
-        threading.Thread(target=carry, args=(far, near), daemon=True).start()
-        carry(near, far)
+        with suppress(OSError):
+            while near := stack.enter_context(door.accept()[0]):
+                far = stack.enter_context(socket.create_connection((host, int(port))))
+                for ends in ((far, near), (near, far)):
+                    threading.Thread(target=carry, args=ends, daemon=True).start()
 
-    listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    door = stack.enter_context(socket.create_server((host, 0)))
     threading.Thread(target=connect, daemon=True).start()
-    return listener.getsockname()[1]
+    return f"{host}:{door.getsockname()[1]}"
 
 
-def test_a_200_mb_snapshot_crosses_a_link_on_which_it_outlasts_the_heartbeat():
-    """At 25 MB/s it takes 8 s or more, and a peer that is silent for 5 s is dropped."""
-    arrays = {"sources": np.arange(50_000_000, dtype=np.uint32).reshape(-1, 32)}
+def test_a_worker_is_not_silent_while_a_snapshot_crosses_a_slow_link():
+    """At 5 MB/s it takes over 6 s, and a worker that is silent for 5 s is dropped."""
+    address, joined = free_address(), SimpleQueue()
     with ExitStack() as stack:
-        context = stack.enter_context(zmq.Context())
-        front_end = stack.enter_context(wire.open_socket(context, zmq.ROUTER))
-        worker = stack.enter_context(wire.open_socket(context, zmq.DEALER))
-        worker.curve_serverkey, front_end.curve_secretkey = wire.key_pair(SECRET, "front end")
-        worker.curve_publickey, worker.curve_secretkey = wire.key_pair(SECRET, "worker")
-        front_end.curve_server = True
-        port = slow_link(stack, front_end.bind_to_random_port("tcp://127.0.0.1"), 25e6)
-        worker.connect(f"tcp://127.0.0.1:{port}")
-
-        worker.send_multipart(Message("done", arrays=arrays).frames(), copy=False)
-        assert front_end.poll(90_000), "the link was dropped"
-        identity, *frames = front_end.recv_multipart(copy=False)
-        assert_same_arrays(Message.from_frames(frames).arrays, arrays)
-        front_end.send_multipart([identity, *Message("measure").frames()])
-        assert worker.poll(30_000), "the connection did not survive"
+        listener = Listener([f"tcp://{address}"], SECRET, 1, joined.put)
+        stack.enter_context(closing(listener))
+        stack.enter_context(joining(slow_link(stack, address, 5e6), SECRET, DEVICE="cpu"))
+        [worker] = joined.get(timeout=120)
+        listener.send(worker, Message("measure", arrays={"state": np.zeros(32_000_000, "u1")}))
+        _, reply = worker.inbox.get(timeout=120)
+        assert reply and reply.kind == "parts"
