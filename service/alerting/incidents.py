@@ -106,6 +106,8 @@ class Incident:
     labels: dict[str, str] = field(default_factory=dict)
     calm_since: int | None = None
     held: bool = False  # It is calm, and waits for the end of its stream's hold-off.
+    # The fields that led its trouble, and have had no value in a calm point since. Copies share it.
+    unseen: list[str] = field(default_factory=list)
     ended: int | None = None
     resolution: Resolution | None = None
     lower: float | None = None

@@ -207,6 +207,12 @@ class Ledger:
         elif self._policy(incident.stream).resolve_after is None:
             incident.held = bool(flags & HOLDING)
 
+    def note_seen(self, incident: Incident, fields: set[str]) -> None:
+        """Those with a value in calm points. A calm point says nothing of fields that it lacks."""
+        if not fields.isdisjoint(incident.unseen):
+            incident.unseen = [name for name in incident.unseen if name not in fields]
+            self._changed[incident.id] = incident
+
     def note_trouble(
         self, incident: Incident, point: Reading, alert: bool, now: int, as_of: int
     ) -> None:
@@ -214,6 +220,8 @@ class Ledger:
         self._changed[incident.id] = incident
         incident.alerts, incident.latest = incident.alerts + alert, incident.latest and point
         incident.calm_since, incident.held, deviation = None, False, incident.take_in(point)
+        if point.field and point.field not in incident.unseen:
+            incident.unseen = [*incident.unseen, point.field]
         # Trouble that began in backfill, or while muted, is told once it is seen live.
         if not incident.notified:
             if self._may_tell(incident.stream, as_of, now):
@@ -259,6 +267,8 @@ class Ledger:
             self._news.append(incident.copy())
 
     def resolve(self, incident: Incident, resolution: Resolution, now: int) -> None:
+        if resolution == "recovered" and incident.unseen:
+            resolution = "no_data"
         ended = now if incident.calm_since is None else incident.calm_since
         if incident.latest and incident.calm_since is None and incident.kind == "anomaly":
             incident.latest = self.latest.newer(self._handle(incident.stream), incident.latest)

@@ -9,7 +9,7 @@ import numpy as np
 from colonnade.kernels.jit import jit
 from colonnade.service.store.columns import EXPECTED, LOWER, SCORE, TIMESTAMP, UPPER, VALUE, Words
 from colonnade.service.store.rows import Index, Rows
-from colonnade.service.types.points import NO_TIME
+from colonnade.service.types.points import NO_TIME, PLAIN_FIELD
 
 _NUMBERS = ("value", "expected", "lower", "upper", "anomaly_score")
 _LATEST = np.dtype([("time", "i8"), *((name, "f8") for name in _NUMBERS)])
@@ -54,6 +54,13 @@ def read(rows: Rows, index: Index) -> list[Reading]:
         if not math.isfinite(sum(column)):  # In Python, since NumPy would give up the GIL.
             columns[place] = [n if math.isfinite(n) else None for n in column]
     return list(map(Reading, rows.records["timestamp"][index].tolist(), *columns))
+
+
+def reported(rows: Rows) -> set[str]:
+    """The fields that have a value in any of the rows."""
+    codes = np.unique(rows.entries["name"][np.isfinite(rows.entries["value"])])
+    names = {rows.names[code] for code in codes.tolist()}
+    return names | {PLAIN_FIELD} if np.isfinite(rows.records["value"]).any() else names
 
 
 class LatestReadings:

@@ -156,6 +156,10 @@ class Tracker(Ledger):
             streams, readings.read(rows, turns), turns.tolist(), *columns, strict=True
         ):
             incident, trouble = self.anomalies.get(stream), alert or ongoing
+            if incident and incident.unseen:  # With fields, only calm rows lie between turns.
+                place = int(turns.searchsorted(row))
+                first = max(batch.offsets[owners[place]], turns[place - 1] + 1 if place else 0)
+                self.note_seen(incident, readings.reported(rows.run(first, row + (not trouble))))
             if incident and incident.calm_since is not None:
                 if status != missing and (alert or not (ongoing or flags & HOLDING)):
                     incident.held, self._changed[incident.id] = False, incident

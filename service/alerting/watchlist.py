@@ -59,7 +59,9 @@ class Watchlist:
         watch["patience"], watch["told"] = patience, incident.notified
         watch["muted"] = incident.muted
         peak, latest = incident.peak, incident.latest
-        if incident.held:
+        if incident.unseen:
+            self._steady["state"][handle] = UNSETTLED
+        elif incident.held:
             self._steady["state"][handle] = IN_HOLD_OFF
         elif incident.calm_since is not None:
             self._steady[handle] = IN_CALM, incident.calm_since + patience * SECOND, 0, 0

@@ -1,6 +1,7 @@
 """From a fault in the data to a webhook, through the whole service."""
 
 import time
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -77,6 +78,26 @@ def test_a_three_hour_outage_is_one_incident(tmp_path, hook, step, share):
         eventually(lambda: outage in hook.incidents())
     sent = [one["status"] for one in hook.incidents() if one["id"] == outage["id"]]
     assert sent == ["open", "resolved"] and outage["resolution"] == "recovered"
+
+
+@pytest.mark.parametrize("batch", [7, 500])
+def test_only_the_field_in_trouble_can_show_a_recovery(tmp_path, batch):
+    times, ok, bad = times_until(500, step=60).tolist(), steady(500, 1), faulty(500, 400)
+    reports = {"gone": [], "null": [], "steady": range(410, 500), "back once": [424]}
+    with serving(tmp_path) as http:
+        for stream, later in reports.items():
+            values = [{"ok": value} | ({"bad": None} if stream == "null" else {}) for value in ok]
+            for place in [*range(410), *later]:
+                values[place]["bad"] = bad[place]
+            points = [{"timestamp": t, "value": v} for t, v in zip(times, values, strict=True)]
+            for first, stop in pairwise([0, *range(400, 500, batch), 500]):
+                body = {"points": points[first:stop]}
+                http.post(f"{path_of(stream)}/points", json=body).raise_for_status()
+        ends = [(one["stream"], one["resolution"]) for one in incidents(http)]
+    assert sorted(ends) == [
+        *[("back once", "recovered"), ("gone", "no_data")],
+        *[("null", "no_data"), ("steady", "recovered")],
+    ]
 
 
 def test_backfill_teaches_and_only_live_points_notify(tmp_path, hook):
