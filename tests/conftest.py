@@ -1,9 +1,11 @@
 import os
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from colonnade.kernels.devices import choose_device
+from colonnade.service.types import clock
 
 settings.register_profile(
     "seeded",
@@ -13,6 +15,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def skip(monkeypatch):
+    """Moves the service's clock on by some seconds."""
+    skipped = []
+    monkeypatch.setattr(clock, "now", lambda: int((time.time() + sum(skipped)) * clock.SECOND))
+    return skipped.append
 
 
 def pytest_collection_modifyitems(items):

@@ -21,21 +21,21 @@ def add(http, **event):
     return reply.json()
 
 
-def open_incident(http, stream):
-    post(http, stream, times_until(1500), faulty(1500))
+def open_incident(http, stream, times=None):
+    post(http, stream, times_until(1500) if times is None else times, faulty(1500))
     return incidents(http, stream=stream)[0]
 
 
 def test_an_incident_and_its_notifications_name_the_event_before_it(tmp_path, hook):
-    now = time.time()
     with webhook() as manager:
         notify = [{"webhook": hook.url}, {"alertmanager": manager.url}]
         with serving(tmp_path, rules=rules_file(tmp_path, PAGING, notify=notify)) as http:
+            times, now = times_until(1500), time.time()
             add(http, text="too long ago", time=now - 3600)
             add(http, text="not the latest", match=API, time=now - 900)
             deploy = add(http, text=TEXT, match='{job=~"api|web"}', time=now - 400)
             add(http, text="afterwards")
-            api, db = open_incident(http, API), open_incident(http, DB)
+            api, db = open_incident(http, API, times), open_incident(http, DB, times)
             assert api["event"] == {name: deploy[name] for name in ("id", "time", "text")}
             assert db["event"] is None and "began" not in db["summary"]
             one_line = TEXT.replace("\n", " ")

@@ -20,19 +20,24 @@ def told(hook):
     return [group for body in hook.bodies for group in body["groups"]]
 
 
-def test_a_group_is_told_once_with_its_cause_first_and_other_receivers_hear_of_each(tmp_path, hook):
+def test_a_group_is_told_once_with_its_cause_first_and_other_receivers_hear_of_each(
+    tmp_path, hook, skip
+):
     with webhook() as each, webhook() as chat:
         notify = [
             {"webhook": hook.url, "per": "group"},
             {"webhook": each.url},
             {"webhook": chat.url, "per": "group", "format": "text"},
         ]
-        rules = rules_file(tmp_path, *RULES, notify=notify, group_wait="1s")
+        rules = rules_file(tmp_path, *RULES, notify=notify, group_wait="2m")
         with serving(tmp_path, rules=rules) as http:
             feed = Feed(http, [*CALLERS, DB, OTHER])
             start = feed.go(1, {DB: 30})
             feed.go(5, {DB: 30, OTHER: 60} | dict.fromkeys(CALLERS, 90))
-            eventually(lambda: len(told(hook)) == 2 and len(each.incidents()) == 14)
+            eventually(lambda: len(each.incidents()) == 14)
+            assert told(hook) == []
+            skip(120)
+            eventually(lambda: len(told(hook)) == 2)
             shop, mail = told(hook)
             assert (shop["labels"], shop["incidents"]) == ({"system": "shop"}, 13)
             assert shop["suspects"][0]["stream"] == DB and shop["summary"].startswith(DB)

@@ -74,6 +74,7 @@ def test_a_query_has_no_gap_or_repeat_whatever_fails_and_harms_no_other(tmp_path
         rules = rules_file(tmp_path, {"keep": False}, prometheus=server, queries=[mine, *others])
         with serving(tmp_path, rules=rules) as http:
             await_present()
+            eventually(lambda: all(statuses(http)[name]["error"] for name in ("bad", "far")))
             found = statuses(http)
             assert "parse error: unclosed" in found["bad"]["error"]
             assert "cannot reach" in found["far"]["error"] and "secret" not in str(found)

@@ -3,8 +3,10 @@
 import json
 import re
 import shutil
+import threading
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
@@ -168,6 +170,23 @@ class Service:
             sent = [series(dict(sorted(parse_series(n).items())), *own) for n, own in rows.items()]
             write(self.prometheus, *sent).raise_for_status()
 
+    @contextmanager
+    def live(self, **fault):
+        """Keeps up with the clock, however long the block waits for a reply."""
+
+        def run():
+            while not ended.wait(0.1):
+                self.run_until(time.time(), **fault)
+
+        with ThreadPoolExecutor(1) as thread:
+            ended = threading.Event()
+            writing = thread.submit(run)
+            try:
+                yield
+            finally:
+                ended.set()
+            writing.result()
+
 
 @needs_prometheus
 def test_the_recipes_start_warm_and_catch_a_slowdown_a_filling_disk_and_a_lost_job(tmp_path):
@@ -200,22 +219,18 @@ def test_the_recipes_start_warm_and_catch_a_slowdown_a_filling_disk_and_a_lost_j
         service.run_until(now - 395, slowdown=2)  # In the history, and too recent for backfill_age.
         service.run_until(now)
         server = Server(tmp_path, "--rules", str(rules), "--max-streams", "8")
-        server.start(ready=False)
-        stack.push(server)
 
         def are_live():
-            service.run_until(time.time())
             found = server.http.get("/v1/queries").json()["queries"]
             return {one["status"] for one in found} == {"live"}
 
-        def have_paged():
-            service.run_until(time.time(), slowdown=4, filling=1e8)
-            return len(pages(pager)) >= 2
-
-        eventually(are_live)
-        assert history(server.http, 'service_p99_seconds{job="api"}')[1100]["status"] == "ok"
-        assert [one["notified"] for one in incidents(server.http)] == [False]
-        eventually(have_paged, 60)
+        with service.live():
+            stack.enter_context(server)
+            eventually(are_live)
+            assert history(server.http, 'service_p99_seconds{job="api"}')[1100]["status"] == "ok"
+            assert [one["notified"] for one in incidents(server.http)] == [False]
+        with service.live(slowdown=4, filling=1e8):
+            eventually(lambda: len(pages(pager)) >= 2, 60)
         paged = {page["labels"]["metric"] for page in pages(pager)}
         assert paged == {"service_p99_seconds", "disk_shortfall_in_a_day"}
 

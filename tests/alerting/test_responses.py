@@ -135,14 +135,15 @@ def test_what_cannot_be_marked_says_why(tmp_path):
         assert http.post("/v1/incidents/999/acknowledge").status_code == 404
 
 
-def test_a_window_mutes_and_ends_by_itself(tmp_path, hook):
+def test_a_window_mutes_and_ends_by_itself(tmp_path, hook, skip):
     with notifying(tmp_path, hook) as http:
         feed = Feed(http, [DB, 'other{job="db"}', WEB])
-        window = {"match": '{job=~"d."}', "duration": "3s"}
+        window = {"match": '{job=~"d."}', "duration": "2m"}
         assert http.post("/v1/maintenance", json=window).json()["active"]
         assert listed(http, "muted") == sorted(feed.streams[:2])
         feed.go(5, {DB: 50, WEB: 50})
         assert [one["notified"] for one in incidents(http, order="asc")] == [False, True]
+        skip(120)
         eventually(lambda: listed(http, "muted") == [])
         assert http.get("/v1/maintenance").json() == {"windows": []}
         feed.go(1, {DB: 50, WEB: 50})

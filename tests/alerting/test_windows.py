@@ -141,13 +141,13 @@ def test_a_pause_leaves_the_setting_and_the_snapshot_to_their_owner(http, tmp_pa
     assert not http.get(path_of("own")).json()["settings"]["learning"]
 
 
-def test_a_key_is_good_for_one_window_even_once_that_is_over(http):
+def test_a_key_is_good_for_one_window_even_once_that_is_over(http, skip):
     def add(**changes):
         window = {"stream": "keyed", "end": end} | changes
         return http.post("/v1/maintenance", json=window, headers={"Idempotency-Key": "once"})
 
-    end = time.time() + 0.3
+    end = time.time() + 600
     first = add().json()
     assert add(stream="other").json()["code"] == "idempotency_key_reused"
-    time.sleep(0.3)
+    skip(600)
     assert add().json() == first | {"active": False, "next_end": None}

@@ -3,9 +3,12 @@
 import io
 import json
 import signal
+import sqlite3
+import sys
 import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import count
 
 import numpy as np
@@ -18,13 +21,22 @@ from support.server import Server, eventually, serving
 
 KEY = "sesame"
 RULE = {"match": "merged_total", "drop_labels": ["pod"]}
+# Or other tests, on every core, would starve a dry run's process.
+NOT_GIVING_WAY = """
+from colonnade.service.backtest import process
+from colonnade.service.cli.main import main
+process.give_way = lambda _: None
+main()
+"""
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("live")
     flags = ("--api-key", KEY, "--max-streams", "16", "--snapshot-points", "100")
-    with Server(folder, "--rules", str(rules_file(folder, RULE)), *flags) as server:
+    server = Server(folder, "--rules", str(rules_file(folder, RULE)), *flags)
+    server.program = [sys.executable, "-c", NOT_GIVING_WAY]
+    with server:
         server.http.headers["Authorization"] = f"Bearer {KEY}"
         server.address = ("--url", server.url, "--api-key", KEY)
         yield server
@@ -98,8 +110,10 @@ def test_a_backup_of_a_damaged_folder_is_refused_and_names_the_file(server, tmp_
     path = tmp_path / "b.tar"
     path.write_text("yesterday")
     post(server.http, "spoiled", times_until(200), faulty(200))
-    eventually(lambda: list(server.data_dir.glob("snapshots/*-200-*")))
-    victim = max(server.data_dir.glob("snapshots/*-200-*"), key=lambda one: one.stat().st_mtime)
+    with closing(sqlite3.connect(server.data_dir / "log.db")) as db:
+        saved = "SELECT key FROM streams WHERE id = 'spoiled' AND covered = 200"
+        [(key,)] = eventually(lambda: db.execute(saved).fetchall())
+    (victim,) = server.data_dir.glob(f"snapshots/{key}-200-*")
     victim.write_bytes(victim.read_bytes()[:-1])
     result = colonnade("backup", path, *server.address)
     assert result.exit_code == 1 and victim.name in result.stderr

@@ -1,9 +1,6 @@
 """Streams come and go: a full pool, unloading, expiry and rollouts."""
 
-import time
-
 import numpy as np
-import pytest
 
 from colonnade import Detector
 from colonnade.kernels.devices import model_bytes
@@ -18,14 +15,6 @@ from support.server import eventually, serving
 from support.streams import detected, metric, problem, scores_of, signal
 
 POINT = {"points": [{"value": 1}]}
-
-
-@pytest.fixture
-def skip(monkeypatch):
-    """Moves the service's clock on by some seconds."""
-    skipped = []
-    monkeypatch.setattr(clock, "now", lambda: int((time.time() + sum(skipped)) * clock.SECOND))
-    return skipped.append
 
 
 def tidy(http):

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -12,7 +11,7 @@ from pathlib import Path
 import httpx
 import yaml
 
-from support.server import eventually
+from support.server import eventually, reserved_port
 
 ROOT = Path(__file__).parents[2]
 KEY = "a-key-for-tests-only"
@@ -43,11 +42,7 @@ class Host(ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder, self.processes = folder, {}
-        with ExitStack() as held:
-            self.ports = {
-                port: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-                for port in ("7000", "8000", "9090", "9093")
-            }
+        self.ports = {port: reserved_port() for port in ("7000", "8000", "9090", "9093")}
         (folder / "api_key").write_text(KEY)
         self.paths = {"/run/secrets": folder, "/data": folder / "data"}
         self.http = self.enter_context(httpx.Client(timeout=240, trust_env=False))

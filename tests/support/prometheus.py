@@ -1,7 +1,6 @@
 """A real Prometheus, Alertmanager or VictoriaMetrics on loopback."""
 
 import shutil
-import socket
 import subprocess
 from contextlib import contextmanager, suppress
 
@@ -9,7 +8,7 @@ import httpx
 import pytest
 import yaml
 
-from support.server import eventually
+from support.server import eventually, reserved_port
 
 PROMETHEUS = shutil.which("prometheus")
 ALERTMANAGER = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")
@@ -34,8 +33,7 @@ def victoria_metrics(folder):
 
 @contextmanager
 def _listening(folder, command, address_flag, health):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        address = f"127.0.0.1:{spare.getsockname()[1]}"
+    address = f"127.0.0.1:{reserved_port()}"
     command = [*command, f"{address_flag}={address}"]
     with (
         subprocess.Popen(command, cwd=folder) as process,

@@ -1,5 +1,6 @@
 """The service under test: in this process, which is quick, or as a process that can be killed."""
 
+import socket
 import time
 from contextlib import contextmanager
 from functools import cached_property
@@ -18,6 +19,17 @@ def eventually(condition, seconds=120):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return result
+
+
+def reserved_port():
+    """For a program to listen on within a minute.
+
+    A closed connection lingers on it for that long, so the system gives it to nobody else.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_connection(address := listener.getsockname()):
+            listener.accept()[0].close()
+        return address[1]
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """Workers for tests: as if on another host, or with their code changed."""
 
 import os
-import socket
 import subprocess
 import sys
 from contextlib import contextmanager
 
 from colonnade.service.workers import launch
+from support.server import reserved_port
 
 
 def patch_workers(monkeypatch, code):
@@ -22,8 +22,7 @@ def forbid_host_steps(monkeypatch):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        return f"127.0.0.1:{placeholder.getsockname()[1]}"
+    return f"127.0.0.1:{reserved_port()}"
 
 
 @contextmanager
