@@ -28,6 +28,7 @@ from colonnade.service.alerting.tracker import Tracker
 from colonnade.service.alerting.windows import MaintenanceWindow, Schedule
 from colonnade.service.backtest.periods import Integers
 from colonnade.service.backtest.results import Page, ReceiverCount
+from colonnade.service.backtest.shapes import ShapePage
 from colonnade.service.backtest.thinning import AFTER_GAP, BEFORE_GAP, HAS_PEERS, URGENT, Thinned
 from colonnade.service.live.follower import ScoredBatch
 from colonnade.service.live.ids import IdTable
@@ -69,7 +70,8 @@ class Paging:
         start: int,
     ) -> None:
         self.pages: list[Page] = []
-        self.last_paged = 0
+        self.shape_pages: list[ShapePage] = []  # Their causes still lack `last_alike`.
+        self.last_paged, self._table = 0, table
         self.on_news: OnNews | None = None
         self._receivers, self._start = rules.notify or (_ANYONE,), start
         self.receivers = _uncounted(rules.notify)
@@ -212,7 +214,10 @@ class Paging:
                     told.setdefault((time, text, before is None), (news, []))[1].append(place)
                     self.receivers[place].pages += 1
         for (time, _, is_new), (news, places) in told.items():
-            self.pages.append(_page(time, news, is_new, places))
+            members = [one for one, _ in news.suspects] if isinstance(news, Report) else [news]
+            self.pages.append(page := _page(time, news, members, is_new, places))
+            if members and (lead := members[0]).reason == "shape":
+                self.shape_pages.append(ShapePage(page, news, lead, self._table.get(lead.stream)))
             self.last_paged = time
         self._db.execute("DELETE FROM fleet_outbox")
 
@@ -243,8 +248,9 @@ def _turns(news: Incident | Report, receiver: Receiver) -> int:
     return (news.group if isinstance(news, Report) else news).worsened
 
 
-def _page(time: int, news: Incident | Report, is_new: bool, receivers: list[int]) -> Page:
-    members = [one for one, _ in news.suspects] if isinstance(news, Report) else [news]
+def _page(
+    time: int, news: Incident | Report, members: list[Incident], is_new: bool, receivers: list[int]
+) -> Page:
     return Page(
         time=format_time(time),
         status="open" if is_new else "worse",

@@ -53,6 +53,9 @@ class StoredFleet(Fleet):
     def periods(self, points: int, threads: Executor) -> Iterator[Period]:
         return self.history.periods(points, threads)
 
+    def periods_of(self, handles: Integers, points: int, threads: Executor) -> Iterator[Period]:
+        return self.history.periods(points, threads, handles - 1)
+
     def settings_of(self, handle: int) -> Settings:
         return self.candidate[handle - 1]
 

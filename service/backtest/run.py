@@ -17,6 +17,7 @@ from colonnade.service.backtest.paging import Circumstances, OnNews, Paging
 from colonnade.service.backtest.periods import Integers, Period
 from colonnade.service.backtest.results import Attempt, Budget, DryRun, StreamCount, Tuning
 from colonnade.service.backtest.scoring import CALL_POINTS, Scorer
+from colonnade.service.backtest.shapes import ShapePage, add_last_alike
 from colonnade.service.backtest.thinning import Thinned, Thinner
 from colonnade.service.live.ids import IdTable
 from colonnade.service.store.history import EARLIEST, LATEST
@@ -39,6 +40,10 @@ class Fleet(ABC):
     @abstractmethod
     def periods(self, points: int, threads: Executor) -> Iterator[Period]:
         """From the beginning, at each call."""
+
+    def periods_of(self, handles: Integers, points: int, threads: Executor) -> Iterator[Period]:
+        """Other streams' points may be left out."""
+        return self.periods(points, threads)
 
     @abstractmethod
     def settings_of(self, handle: int) -> Settings:
@@ -126,8 +131,15 @@ class Backtest:
                 paging.follow(thinned, end)
                 self._progress(name, progress)
                 if paging.busiest() > most_pages:
-                    break
+                    return paging
+        if paging.shape_pages:
+            self._add_last_alike(paging.shape_pages)
         return paging
+
+    def _add_last_alike(self, pages: list[ShapePage]) -> None:
+        handles = np.unique([one.handle for one in pages])
+        with ThreadPoolExecutor(core_count(), "colonnade-read") as threads:
+            add_last_alike(pages, self._fleet.periods_of(handles, CALL_POINTS["cpu"], threads))
 
     def _scored(
         self, settings_of: Callable[[int], Settings], tally: "_Tally | None"

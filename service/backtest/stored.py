@@ -39,15 +39,19 @@ class StoredHistory:
                 stored.tail.append(stored._part(rows))
         return stored
 
-    def periods(self, points: int, threads: Executor) -> Iterator[Period]:
-        return in_periods(self._arrivals(points, threads), points, threads)
+    def periods(
+        self, points: int, threads: Executor, places: Integers | None = None
+    ) -> Iterator[Period]:
+        """With `places` in `keys`, only the blocks that hold those streams are read."""
+        keys = self.keys if places is None else self.keys[places]
+        return in_periods(self._arrivals(keys, points, threads), points, threads)
 
     def notes(self) -> list[str]:
         damaged = [segment.loss.cause for segment in self.segments if segment.loss]
         return [f"some points were left out, because {cause}" for cause in damaged[:3]]
 
-    def _arrivals(self, points: int, threads: Executor) -> Iterator[Arrival]:
-        wanted = Wanted.of(self.keys, timestamp=(EARLIEST, self.end - 1))
+    def _arrivals(self, keys: Integers, points: int, threads: Executor) -> Iterator[Arrival]:
+        wanted = Wanted.of(keys, timestamp=(EARLIEST, self.end - 1))
         blocks = sorted(
             (earliest, place, block)
             for place, segment in enumerate(self.segments)

@@ -19,11 +19,21 @@ def last_alike(history: History, point: np.void, field: str | None) -> int | Non
     Unlike recall, it searches earlier trouble too: a person would want to know of a recurrence.
     """
     key, position, entries = (int(point[name]) for name in ("key", "position", "entries"))
-    reach = max(min(REACH, _MOST_ENTRIES // max(entries, 1)), 4 * STRETCH)
-    rows = history.between(*np.array([[key], [max(position - reach, 0)], [position + 1]]))
+    first = max(position - reach_of(entries), 0)
+    rows = history.between(*np.array([[key], [first], [position + 1]]))
+    return last_alike_in(rows, field) if position in rows.records["position"][-1:] else None
+
+
+def reach_of(entries: int) -> int:
+    """How many points are searched before one with so many entries."""
+    return max(min(REACH, _MOST_ENTRIES // max(entries, 1)), 4 * STRETCH)
+
+
+def last_alike_in(rows: Rows, field: str | None) -> int | None:
+    """As `last_alike`, for the last of these rows."""
     values = _values_of(rows, field or PLAIN_FIELD)
     kept = np.isfinite(values) & (rows.records["status"] <= Status.WARMING_UP)
-    if not kept.any() or rows.records["position"][kept][-1] != position:
+    if not kept[-1]:
         return None
     end = _nearest_end(values[kept])
     return None if end < 0 else int(rows.records["timestamp"][kept][end])
