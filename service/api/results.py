@@ -161,13 +161,16 @@ def _arrow(rows: Rows, streams: Streams | None) -> Iterator[Part]:
                 part.entry_offsets, keys, pa.array(shares.copy(), from_pandas=True)
             )
         batch = pa.record_batch(columns)
-        if run.start:
-            yield memoryview(batch.serialize())
-        else:  # The writer adds the schema, and the dictionaries that all batches share.
-            sink = pa.BufferOutputStream()
-            pa.ipc.new_stream(sink, batch.schema).write_batch(batch)
-            yield memoryview(sink.getvalue())
+        yield memoryview(batch.serialize() if run.start else _opening(batch))
     yield _END_OF_ARROW
+
+
+def _opening(batch: pa.RecordBatch) -> pa.Buffer:
+    """With the schema, and the dictionaries that all batches share. Growing it would copy it."""
+    pa.ipc.new_stream(measure := pa.MockOutputStream(), batch.schema).write_batch(batch)
+    buffer = pa.allocate_buffer(measure.size())
+    pa.ipc.new_stream(pa.FixedSizeBufferWriter(buffer), batch.schema).write_batch(batch)
+    return buffer
 
 
 def _csv(rows: Rows, streams: Streams | None) -> Iterator[Part]:

@@ -19,7 +19,7 @@ from colonnade.service.inputs.bodies import (
     too_many_values,
 )
 from colonnade.service.inputs.times import FIRST, LAST, from_seconds, parse_times
-from colonnade.service.live.ids import Ids
+from colonnade.service.live.ids import Ids, IdTable
 from colonnade.service.live.submission import MAX_STREAMS, Submission, check_size
 from colonnade.service.types.points import NO_TIME, Fields, Kind, text_code
 from colonnade.service.types.problems import invalid, quote, too_large
@@ -32,7 +32,7 @@ _OBJECTS_AT_ONCE = 8192
 
 
 def read_stream(
-    body: bytes, stream_id: str | None, most: int, most_bytes: int, reserve: Reserve
+    body: bytes, stream_id: str | None, known: IdTable, most: int, most_bytes: int, reserve: Reserve
 ) -> Submission:
     try:
         if (size := unpacked_size(body)) > most_bytes:
@@ -49,7 +49,7 @@ def read_stream(
         # A column of nulls takes no bytes until it is read.
         reserve(max(size, viewed, len(table) * (POINT_BYTES + width * FIELD_BYTES)))
         table.validate(full=True)
-        return _from_table(table, stream_id)
+        return _from_table(table, stream_id, known)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise malformed(f"the body is not an Arrow IPC stream: {error}") from None
 
@@ -72,11 +72,11 @@ def _check_schema(schema: pa.Schema, stream_id: str | None) -> int:
     return int(schema.field("value").type.num_fields)
 
 
-def _from_table(table: pa.Table, stream_id: str | None) -> Submission:
+def _from_table(table: pa.Table, stream_id: str | None, known: IdTable) -> Submission:
     """Without `stream_id`, the table names each row's stream."""
     columns = {name: _whole(table[name]) for name in table.column_names}
     if stream_id is None:
-        ids, index = stream_index(columns["stream"])
+        ids, index = stream_index(columns["stream"], known)
     else:
         ids, index = Ids.of([stream_id]), np.zeros(len(table), np.int32)
     timestamps = read_times(columns.get("timestamp", pa.nulls(len(table))))
@@ -93,7 +93,7 @@ def _in_parts(column: pa.Array) -> Iterator[tuple[int, list[Any]]]:
         yield first, column[first : first + _OBJECTS_AT_ONCE].to_pylist()
 
 
-def stream_index(column: pa.Array) -> tuple[Ids, NDArray[np.int32]]:
+def stream_index(column: pa.Array, known: IdTable | None = None) -> tuple[Ids, NDArray[np.int32]]:
     """The distinct ids, and which of them each row has."""
     if not len(column):
         return Ids.of([]), np.empty(0, np.int32)
@@ -103,13 +103,13 @@ def stream_index(column: pa.Array) -> tuple[Ids, NDArray[np.int32]]:
     if column.null_count or words.null_count:
         raise invalid("stream", "every point needs its stream's id")
     texts = words.cast(pa.large_string()) if words.type == pa.string_view() else words
-    ids, index = distinct_streams(Ids.from_arrow(texts))
+    ids, index = distinct_streams(Ids.from_arrow(texts), known)
     return ids, index if words is column else index.take(column.indices.to_numpy())
 
 
-def distinct_streams(column: Ids) -> tuple[Ids, NDArray[np.int32]]:
+def distinct_streams(column: Ids, known: IdTable | None = None) -> tuple[Ids, NDArray[np.int32]]:
     try:
-        return column.distinct(MAX_STREAMS)
+        return known.distinct(column, MAX_STREAMS) if known else column.distinct(MAX_STREAMS)
     except OverflowError:
         raise too_large(f"a request may name {MAX_STREAMS:,} streams; split it") from None
 

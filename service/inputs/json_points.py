@@ -76,7 +76,7 @@ def read_columns(body: bytes, most: int) -> Submission:
 
 @lru_cache(1024)
 def _lone(stream_id: str) -> Ids:
-    """Kept, with the hash and the handle that it remembers."""
+    """Kept, with the handle that it remembers."""
     return Ids.of([stream_id])
 
 

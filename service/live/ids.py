@@ -1,7 +1,8 @@
 """Ids as bytes in columns, and the table that turns each into an integer handle.
 
 Ids come from outside, so the hash is SipHash-1-3 under a key that only this process knows, and a
-match is always confirmed byte for byte.
+match is always confirmed byte for byte. A sender mostly lists its streams in the order in which it
+first sent them, so the handle after the last one found is tried before any hash.
 """
 
 import secrets
@@ -14,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from colonnade.kernels.jit import inline, jit
+from colonnade.service.detect.device.threads import borrowed
 from colonnade.service.live.siphash import same_bytes, siphash
 
 UNKNOWN = 0  # The handle of no id.
@@ -37,10 +39,10 @@ class _Found(NamedTuple):
 class Ids:
     """A column that never changes. Id `i` is `data[offsets[i] : offsets[i + 1]]`."""
 
-    __slots__ = ("_found", "_hashes", "data", "offsets")
+    __slots__ = ("_found", "data", "offsets")
 
-    def __init__(self, data: Bytes, offsets: Integers, hashes: Integers | None = None) -> None:
-        self.data, self.offsets, self._hashes = data.view(), offsets, hashes
+    def __init__(self, data: Bytes, offsets: Integers) -> None:
+        self.data, self.offsets = data.view(), offsets
         self.data.flags.writeable = False  # As a body's bytes are, or all would compile twice.
         self._found: _Found | None = None
 
@@ -72,11 +74,8 @@ class Ids:
     def __iter__(self) -> Iterator[str]:
         return iter(self.tolist())
 
-    @property
     def hashes(self) -> Integers:
-        if self._hashes is None:
-            self._hashes = _hash_all(self.data, self.offsets, _KEY)
-        return self._hashes
+        return _hash_all(self.data, self.offsets, _KEY)
 
     def raw(self, place: int) -> bytes:
         return self.data[self.offsets[place] : self.offsets[place + 1]].tobytes()
@@ -91,18 +90,15 @@ class Ids:
 
     def take(self, places: NDArray[np.integer[Any]]) -> "Ids":
         starts = self.offsets[:-1][places]
-        hashes = None if self._hashes is None else self._hashes[places]
-        return Ids(*_gather(self.data, starts, self.offsets[1:][places] - starts), hashes)
+        return Ids(*_gather(self.data, starts, self.offsets[1:][places] - starts))
 
     def distinct(self, most: int) -> tuple["Ids", NDArray[np.int32]]:
         """Each id once, in order of appearance, and which of them each row has.
 
         Raises OverflowError as soon as there are more than `most`.
         """
-        firsts, hashes, index = _distinct(self.data, self.offsets, _KEY, min(most, len(self)))
-        ids = Ids(self.data, self.offsets) if len(firsts) == len(self) else self.take(firsts)
-        ids._hashes = hashes
-        return ids, index
+        firsts, index = _distinct(self.data, self.offsets, _KEY, min(most, len(self)))
+        return self if len(firsts) == len(self) else self.take(firsts), index
 
 
 class _Arrays(NamedTuple):
@@ -139,9 +135,23 @@ class IdTable:
         handles = (
             found.handles.copy() if found and found.era is era else np.zeros(len(ids), np.int64)
         )
-        is_whole = _find(*self._arrays, ids.data, ids.offsets, ids.hashes, handles)
+        is_whole = _find(*self._arrays, ids.data, ids.offsets, _KEY, handles)
         ids._found = _Found(era, handles.copy(), is_whole)
         return handles
+
+    def distinct(self, column: Ids, most: int) -> tuple[Ids, NDArray[np.int32]]:
+        """As `Ids.distinct`, but quicker if the table has them all. They remember their handles."""
+        era, handles = self._era, np.zeros(len(column), np.int64)
+        is_whole = _find(*self._arrays, column.data, column.offsets, _KEY, handles)
+        # Once ids have been removed, one handle may have been found for two.
+        if not (len(column) and is_whole and self._era is era):
+            return column.distinct(most)
+        firsts, handles, index = _number(handles)
+        if len(firsts) > most:
+            raise OverflowError
+        ids = column if len(firsts) == len(column) else column.take(firsts)
+        ids._found = _Found(era, handles, True)
+        return ids, index
 
     def recall(self, ids: Ids) -> Integers | None:
         """What `find` last gave, if it knew them all and that still holds. Do not change it."""
@@ -176,7 +186,7 @@ class IdTable:
         stop = self.capacity + len(ids) - len(reused)
         handles = np.concatenate([np.array(reused, np.int64), np.arange(self.capacity, stop)])
         self._arena_used = _insert(
-            *self._arrays, self._arena_used, ids.data, ids.offsets, ids.hashes, handles
+            *self._arrays, self._arena_used, ids.data, ids.offsets, ids.hashes(), handles
         )
         self._buckets_used += len(ids)
         self.capacity, self.version = stop, self.version + 1
@@ -186,7 +196,7 @@ class IdTable:
         """The handles must be distinct. Vacant ones are skipped."""
         buckets, spans, _ = self._arrays
         if len(handles := handles[spans[handles] != 0].astype(np.int64)):
-            _erase(buckets, self.ids(handles).hashes, handles)
+            _erase(buckets, self.ids(handles).hashes(), handles)
             spans[handles] = 0
             self._vacant += handles[::-1].tolist()
             self._era, self.version = object(), self.version + 1
@@ -206,7 +216,7 @@ class IdTable:
             np.zeros(2 * (self.capacity + count), np.int64),
             np.zeros(2 * (len(ids.data) + size), np.uint8),
         )
-        self._arena_used = _insert(*arrays, 0, ids.data, ids.offsets, ids.hashes, handles)
+        self._arena_used = _insert(*arrays, 0, ids.data, ids.offsets, ids.hashes(), handles)
         self._arrays, self._buckets_used = arrays, len(ids)
 
 
@@ -218,7 +228,7 @@ def _copy(source: Bytes, start: int, target: Bytes, at: int, length: int) -> Non
 
 @jit
 def _hash_all(data: Bytes, offsets: Integers, key: NDArray[np.uint64]) -> Integers:
-    hashes = np.empty(len(offsets) - 1, np.int64)
+    data, key, hashes = borrowed(data), borrowed(key), np.empty(len(offsets) - 1, np.int64)
     for row in range(len(hashes)):
         hashes[row] = siphash(data, offsets[row], offsets[row + 1], key)
     return hashes
@@ -238,9 +248,9 @@ def _gather(data: Bytes, starts: Integers, lengths: Integers) -> tuple[Bytes, In
 @jit
 def _distinct(
     data: Bytes, offsets: Integers, key: NDArray[np.uint64], most: int
-) -> tuple[Integers, Integers, NDArray[np.int32]]:
-    """The first row and the hash of each distinct id, and the index."""
-    size = 2
+) -> tuple[Integers, NDArray[np.int32]]:
+    """The first row of each distinct id, and the index."""
+    data, key, size = borrowed(data), borrowed(key), 2
     while size < 2 * most:
         size *= 2
     buckets, index = np.full(size, -1, np.int32), np.empty(len(offsets) - 1, np.int32)
@@ -265,7 +275,13 @@ def _distinct(
             buckets[at], firsts[count], hashes[count] = count, row, code
             count += 1
         index[row] = buckets[at]
-    return firsts[:count], hashes[:count], index
+    return firsts[:count], index
+
+
+@inline
+def _holds(span: int, arena: Bytes, data: Bytes, start: int, stop: int) -> bool:
+    begin = span >> _LENGTH_BITS
+    return span != 0 and same_bytes(data, start, stop, arena, begin, begin + (span & _LENGTH))
 
 
 @jit
@@ -275,23 +291,42 @@ def _find(
     arena: Bytes,
     data: Bytes,
     offsets: Integers,
-    hashes: Integers,
+    key: NDArray[np.uint64],
     handles: Integers,
 ) -> bool:
     """Fills in those of `handles` that are UNKNOWN. Returns whether none is left so."""
-    mask = len(buckets) - 1
+    arena, data, key = borrowed((arena, data, key))
+    mask, last, is_in_order = len(buckets) - 1, UNKNOWN, True
     for row in range(len(handles)):
-        at = hashes[row] & mask
-        while handles[row] == UNKNOWN and buckets[at] != _EMPTY:
-            bucket = buckets[at]
-            if (bucket ^ hashes[row]) >> _HANDLE_BITS == 0:
-                span = spans[bucket & _HANDLE]
-                start = span >> _LENGTH_BITS
-                stop = start + (span & _LENGTH)
-                if same_bytes(data, offsets[row], offsets[row + 1], arena, start, stop):
-                    handles[row] = bucket & _HANDLE
-            at = (at + 1) & mask
+        start, stop, found = offsets[row], offsets[row + 1], handles[row]
+        if is_in_order:  # Otherwise each row would wait for the last one's cache misses.
+            for guess in range(last, min(last + 2, len(spans))):
+                if found == UNKNOWN and _holds(spans[guess], arena, data, start, stop):
+                    found = guess
+        if found == UNKNOWN:
+            code = siphash(data, start, stop, key)
+            at = code & mask
+            while found == UNKNOWN and buckets[at] != _EMPTY:
+                handle, is_alike = buckets[at] & _HANDLE, (buckets[at] ^ code) >> _HANDLE_BITS == 0
+                if is_alike and _holds(spans[handle], arena, data, start, stop):
+                    found = handle
+                at = (at + 1) & mask
+        handles[row], last, is_in_order = found, found, np.uint64(found - last) < 2
     return bool(handles.all())
+
+
+@jit
+def _number(handles: Integers) -> tuple[Integers, Integers, NDArray[np.int32]]:
+    """The first row of each distinct handle, those handles, and the index."""
+    lowest = handles.min()
+    numbers = np.full(handles.max() - lowest + 1, -1, np.int32)
+    firsts, index, count = np.empty_like(handles), np.empty(len(handles), np.int32), 0
+    for row, handle in enumerate(handles):
+        if numbers[handle - lowest] < 0:
+            numbers[handle - lowest], firsts[count] = count, row
+            count += 1
+        index[row] = numbers[handle - lowest]
+    return firsts[:count], handles[firsts[:count]], index
 
 
 @jit

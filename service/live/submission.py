@@ -96,11 +96,11 @@ def _quoted(data: Bytes, offsets: Index) -> Bytes:
     for row in range(len(offsets) - 1):
         text[used] = _QUOTE
         used += 1
-        for byte in data[offsets[row] : offsets[row + 1]]:
-            if byte in (_QUOTE, _BACKSLASH):
+        for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            if data[at] == _QUOTE or data[at] == _BACKSLASH:
                 text[used] = _BACKSLASH
                 used += 1
-            text[used] = byte
+            text[np.uint64(used)] = data[at]
             used += 1
         text[used], text[used + 1] = _QUOTE, _COMMA
         used += 2

@@ -42,7 +42,7 @@ class Logged(NamedTuple):
 
 def pack(files: Files, rows: Rows) -> Packed:
     """It blocks only for rows that pack to FILE_BYTES or more."""
-    if len(blob := pack_rows(rows)) < FILE_BYTES:
+    if len(blob := pack_rows(rows, in_haste=True)) < FILE_BYTES:
         return Packed(blob)
     files.write([name := unique_name(f"{len(rows)}-{len(blob)}", "batch")], [blob])
     return Packed(b"", name)

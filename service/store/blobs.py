@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from colonnade.kernels.jit import jit
 from colonnade.kernels.threads import across_streams
+from colonnade.service.detect.device.threads import borrowed
 from colonnade.service.store.columns import RECORD, RECORD_LAYOUTS, WIDTH, Columns, Words
 from colonnade.service.store.errors import StoreError
 from colonnade.service.store.rows import ENTRY, Rows, Table, offsets_of
@@ -27,10 +28,12 @@ _BYTE = np.dtype(np.uint8)
 _RECORD_TAG = len(RECORD_LAYOUTS) - 1
 _TAG_SHIFT = 56
 _TILE, _WORD_TILE = 64, 2048  # Rows at a time, so that source and target stay in the cache.
-_FRAME_BYTES = 1 << 20  # About the least that is worth a thread of its own.
+_FRAME_BYTES = 4 << 20  # About the least that is worth a thread of its own.
 # RFC 8878: the magic number, "one segment", a size under 256, and the header of a last, raw block.
 _RAW_FRAME, _RAW_BYTES = struct.Struct("<IBBHx"), 255
 _ZSTD = pa.Codec("zstd", compression_level=-5)
+# For what a reply waits for, and compaction soon replaces: a tenth larger, in a third of the time.
+_HASTY_ZSTD = pa.Codec("zstd", compression_level=-200)
 
 
 def pack(tables: Sequence[Table]) -> bytes:
@@ -47,8 +50,8 @@ def unpack(blob: bytes, layouts: Sequence[np.dtype[Any]]) -> list[Table]:
     return _tables(_inflated(frames, size), lengths, layouts)
 
 
-def pack_rows(rows: Rows) -> bytes:
-    frames = _word_frames(rows.records.dense())
+def pack_rows(rows: Rows, in_haste: bool = False) -> bytes:
+    frames = _word_frames(rows.records.dense(), _HASTY_ZSTD if in_haste else _ZSTD)
     if not len(rows.entries):
         return _sealed([len(rows), 0, 0], frames, _RECORD_TAG)
     codes: dict[str, int] = {}
@@ -128,9 +131,9 @@ def _tag(blob: bytes) -> int:
     return int.from_bytes(blob[11:12])
 
 
-def _compressed(planes: Bytes | pa.Buffer) -> bytes:
+def _compressed(planes: Bytes | pa.Buffer, codec: pa.Codec = _ZSTD) -> bytes:
     """As `bytes`, since a join of any other type holds the GIL."""
-    frame: bytes = _ZSTD.compress(planes, asbytes=True)
+    frame: bytes = codec.compress(planes, asbytes=True)
     return frame
 
 
@@ -143,7 +146,7 @@ def _raw_frame(data: bytes) -> bytes:
     return _RAW_FRAME.pack(0xFD2FB528, 0x20, len(data), len(data) << 3 | 1) + data
 
 
-def _word_frames(words: Words) -> list[bytes]:
+def _word_frames(words: Words, codec: pa.Codec = _ZSTD) -> list[bytes]:
     length, frames = words.shape[1], {}
     if length == 1:
         return [_raw_frame(words.tobytes())]
@@ -151,9 +154,9 @@ def _word_frames(words: Words) -> list[bytes]:
     def compress(first: int, stop: int) -> None:
         planes = np.empty((stop - first) * 8 * length, np.uint8)
         _split(words[first:stop], np.array([0, length]), planes)
-        frames[first] = _compressed(planes)
+        frames[first] = _compressed(planes, codec)
 
-    across_streams(compress, np.arange(WIDTH + 1) * 8 * length, _FRAME_BYTES)
+    across_streams(compress, np.arange(len(words) + 1) * 8 * length, _FRAME_BYTES)
     return [frames[first] for first in sorted(frames)]
 
 
@@ -164,6 +167,10 @@ def _table_frames(table: Table) -> list[bytes]:
     if table.nbytes <= 2 * _RAW_BYTES:  # Such as an alert's fields, of which a batch has hundreds.
         data = source.T.tobytes()
         return [_raw_frame(data[at : at + _RAW_BYTES]) for at in range(0, len(data), _RAW_BYTES)]
+    if table.itemsize == 1:
+        return [_compressed(source)]
+    if table.itemsize % 8 == 0:
+        return _word_frames(np.ascontiguousarray(source.view(np.int64).T))
     planes = np.empty((table.itemsize, len(table)), np.uint8)
     _transpose(source, planes)
     return [_compressed(planes)]
@@ -196,7 +203,7 @@ def _transpose(source: Bytes, target: Bytes) -> None:
 @jit
 def _split(words: Words, offsets: NDArray[np.int64], planes: Bytes) -> None:
     """Each run of points to its byte-columns, run after run."""
-    at = 0
+    words, planes, at = borrowed(words), borrowed(planes), 0
     for run in range(len(offsets) - 1):
         first, length = offsets[run], offsets[run + 1] - offsets[run]
         for word in range(len(words)):

@@ -15,9 +15,9 @@ from colonnade.service.store.receipts import Receipt
 from colonnade.service.types.points import Fields
 
 
-def colliding(names):
-    ids = Ids.of(names)
-    return Ids(ids.data, ids.offsets, np.full(len(ids), 1 << 32, np.int64))
+def parts(name):
+    ids = Ids.of([name])
+    return ids.data, ids.offsets
 
 
 def test_the_table_agrees_with_a_dictionary():
@@ -31,25 +31,35 @@ def test_the_table_agrees_with_a_dictionary():
         table.remove(np.array([known.pop(name) for name in gone], np.int64))
         assert table.find(everything).tolist() == [known.get(name, UNKNOWN) for name in names]
         assert table.ids(np.array([*known.values()], np.int64)).tolist() == list(known)
+        column = rng.choices([*known, names[0]], k=50) + sorted(known, key=known.get)
+        ids, index = table.distinct(Ids.of(column), len(names))
+        assert (list(ids), [ids[n] for n in index]) == (list(dict.fromkeys(column)), column)
+        assert table.find(ids).tolist() == [known.get(name, UNKNOWN) for name in ids]
         assert len(table) == len(known) == len(table.handles())
     assert table.capacity <= len(names) + 1
     assert all(table.name(table.get(name)) == name for name in known)
 
 
-def test_ids_with_one_hash_stay_apart():
-    names = ["a" * size + end + "a" * rest for size in range(12) for end in "xy" for rest in (0, 9)]
-    table = IdTable()
-    handles = table.add(colliding(names))
-    assert table.find(colliding([*names, "other", ""])).tolist() == [*handles, UNKNOWN, UNKNOWN]
+def test_ids_with_one_hash_stay_apart(monkeypatch):
+    for size in range(12):
+        for rest in (0, 9):
+            other, own = ("a" * size + end + "a" * rest for end in "xy")
+            table, code = IdTable(), module._hash_all(*parts(own), module._KEY)
+            monkeypatch.setattr(Ids, "hashes", lambda ids, code=code: code.repeat(len(ids)))
+            table.add(Ids.of([other, "not the next"]))
+            assert table.find(Ids.of([own, ""])).tolist() == [UNKNOWN, UNKNOWN]
+            assert table.add(Ids.of([own])).tolist() == [table.get(own)] == [3]
 
 
 def test_distinct_keeps_the_order_of_appearance():
     column = Ids.from_arrow(pa.array(["skipped", "b", "b", "a", "", "b", "a"])[1:])
     ids, index = column.distinct(3)
     assert (ids.arrow().to_pylist(), index.tolist()) == (["b", "a", ""], [0, 0, 1, 2, 0, 1])
-    assert ids.hashes.tolist() == Ids.of(["b", "a", ""]).hashes.tolist()
     with pytest.raises(OverflowError):
         column.distinct(2)
+    (table := IdTable()).add(Ids.of("abc"))
+    with pytest.raises(OverflowError):
+        table.distinct(Ids.of("cab"), 2)
 
 
 @pytest.mark.parametrize("count", [1, 300])

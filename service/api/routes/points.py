@@ -135,8 +135,9 @@ async def _read(
         submission = parse()
         if backwards := is_table and is_newest_first(submission):
             submission = submission.take(np.arange(len(submission))[::-1])
-        if len(submission.ids) >= _HEAVY_ROWS:
-            core.registry.table.find(submission.ids)  # Remembered, which spares the event loop.
+        table = core.registry.table
+        if len(submission.ids) >= _HEAVY_ROWS and table.recall(submission.ids) is None:
+            table.find(submission.ids)  # Remembered, which spares the event loop.
         return form, submission, backwards
 
     return await off_loop(is_table or form != JSON or len(body) >= _HEAVY_BYTES, read)
@@ -158,7 +159,7 @@ def _reader(
     if request.scope["query_string"] and (name := next(iter(request.query_params), None)):
         raise invalid(quote(name), "only CSV, NDJSON and records take parameters; remove it")
     if form == ARROW:
-        return partial(arrow_points.read_stream, body, stream_id, *limits)
+        return partial(arrow_points.read_stream, body, stream_id, core.registry.table, *limits)
     if stream_id is None:
         return partial(json_points.read_columns, body, most)
     return partial(json_points.read_list, stream_id, body, most)
