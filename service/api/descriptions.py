@@ -18,7 +18,8 @@ def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[s
     registry, now = core.registry, clock.now()
     handles = handles[registry.state["stored"][handles]]
     ids, loaded = registry.table.ids(handles), core.loaded(handles)
-    progresses, states = registry.progress.take(handles), registry.state.take(handles)
+    progresses = registry.progress.take(handles)
+    created, seen_offsets = (registry.state[name][handles] for name in ("created", "seen_offset"))
     others = [(registry.settings[h], registry.damaged.get(h)) for h in handles.tolist()]
     incidents = alerter.open_incidents(handles).tolist()
     intervals = alerter.tracker.intervals(handles)
@@ -31,8 +32,8 @@ def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[s
 
     def document(place: int) -> dict[str, Any]:
         progress = dict(zip(progresses.dtype.names or (), progresses[place].item(), strict=True))
-        state, (settings, damage) = states[place], others[place]
-        seen = progress["scored"] + int(state["seen_offset"])
+        settings, damage = others[place]
+        seen = progress["scored"] + int(seen_offsets[place])
         status = STATUSES[progress["last_status"]] if progress["scored"] else None
         # Points scored without learning are seen, but do not warm a stream up.
         warm_up = seen / settings.warm_up_points(intervals[place])
@@ -46,7 +47,7 @@ def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[s
             "threshold": settings.threshold,
             "loaded": bool(loaded[place]),
             "error": damage.detail if damage else losses.describe(progress["key"]),
-            "created": as_datetime(int(state["created"])),
+            "created": as_datetime(int(created[place])),
             "last_timestamp": as_datetime(progress["last_time"]),
             "last_value": progress["last_value"],
             "last_score": progress["last_score"],

@@ -65,13 +65,14 @@ class Expiry:
         stored = registry.stored()
         places = places_in(np.array(list(stranded)), registry.progress["key"][stored])
         handles = stored[places >= 0]
-        progress, state = registry.progress.take(handles), registry.state.take(handles)
+        progress = registry.progress.take(handles)
+        created, ended = (registry.state[name][handles] for name in ("created", "ended"))
         # By either clock, since a backfill's points arrive together.
-        lifetimes = progress["last_arrival"] - state["created"]
+        lifetimes = progress["last_arrival"] - created
         arrivals = lifetimes // (progress["position"] - 1).clip(1)
         intervals = np.maximum(arrivals, np.array(list(stranded.values()))[places[places >= 0]])
         patience = np.maximum(_MISSED_POINTS * intervals, streams.config.idle_after * clock.SECOND)
-        has_stopped = state["ended"] | (progress["last_arrival"] + patience < clock.now())
+        has_stopped = ended | (progress["last_arrival"] + patience < clock.now())
         if not len(handles := handles[has_stopped]):
             return _PAUSE
         keys, is_brief = progress["key"][has_stopped], registry.brief()[handles]

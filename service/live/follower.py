@@ -195,7 +195,7 @@ class Follower:
         if isinstance(first, Removal) or not waiting:
             return number, first
         parts, points = [first], len(first.rows)
-        is_taken = np.zeros(len(self._registry.state), np.bool_)
+        is_taken = np.zeros(len(self._registry.progress), np.bool_)
         while waiting and isinstance(batch := waiting[0][1], ScoredBatch):
             is_taken[parts[-1].handles] = True
             is_near = abs(batch.arrived - first.arrived) < _JOINED_SECONDS * clock.SECOND

@@ -311,7 +311,7 @@ def _find(
                 if is_alike and _holds(spans[handle], arena, data, start, stop):
                     found = handle
                 at = (at + 1) & mask
-        handles[row], last, is_in_order = found, found, np.uint64(found - last) < 2
+        handles[row], last, is_in_order = found, found, 0 <= found - last < 2
     return bool(handles.all())
 
 

@@ -102,7 +102,9 @@ class LateJudge:
     def _originals(self, handles: Index) -> list[Original]:
         registry = self._registry
         keys = registry.progress["key"][handles].tolist()
-        versions = registry.state[["imported", "changes"]][handles].tolist()
+        versions = zip(
+            *(registry.state[n][handles].tolist() for n in ("imported", "changes")), strict=True
+        )
         settings = [registry.settings[handle] for handle in handles.tolist()]
         return list(map(Original, keys, versions, settings))
 

@@ -16,8 +16,8 @@ from colonnade.service.live.registry import MODELS, NO_POOL, Registry
 from colonnade.service.live.runner import Runner, Scorable
 from colonnade.service.live.scheduler import Handles, Scheduler
 from colonnade.service.live.supervisor import Supervisor
-from colonnade.service.live.turns import jit_on_loop
-from colonnade.service.store.rows import Index, Table
+from colonnade.service.live.turns import jit_on_loop, pick
+from colonnade.service.store.rows import Index
 from colonnade.service.types import clock
 from colonnade.service.types.problems import Problem
 from colonnade.service.workers.proxy import PoolProxy
@@ -96,8 +96,8 @@ class Placement:
 
     def split(self, handles: Handles) -> Iterator[tuple[Runner, Index]]:
         """Each pool that holds some of these streams, or did until it was lost, and which."""
-        pools = self._groups.pools
-        order, edges = _by_pool(self._registry.state, plain_array(handles, np.int64), len(pools))
+        pools, homes = self._groups.pools, self._registry.state["pool"]
+        order, edges = _by_pool(pick(homes, plain_array(handles, np.int64)), len(pools))
         for pool, (first, stop) in zip(tuple(pools), pairwise(edges.tolist()), strict=True):
             if first < stop:
                 yield pool, order[first:stop]
@@ -245,12 +245,11 @@ class Placement:
 
 
 @jit_on_loop
-def _by_pool(state: Table, handles: Handles, pools: int) -> tuple[Index, Index]:
+def _by_pool(homes: Index, pools: int) -> tuple[Index, Index]:
     """The places of the streams that have a pool, sorted by it; and where each pool's begin."""
-    homes, counts = np.empty(len(handles), np.int64), np.zeros(pools + 1, np.int64)
-    for place in range(len(handles)):
-        homes[place] = state[handles[place]]["pool"]
-        counts[homes[place] + 1] += homes[place] != NO_POOL
+    counts = np.zeros(pools + 1, np.int64)
+    for home in homes:
+        counts[home + 1] += home != NO_POOL
     edges = np.cumsum(counts)
     order, filled = np.empty(edges[pools], np.int64), edges.copy()
     for place, home in enumerate(homes):

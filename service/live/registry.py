@@ -24,29 +24,25 @@ NO_POOL = -1
 MODELS = tuple(PRESETS)
 BRIEF_POINTS = 4096  # So many take about as much room as a snapshot.
 
-STATE = np.dtype(
-    [
-        ("created", np.int64),
-        ("imported", np.int64),  # When it was last given another model.
-        ("covered", np.int64),  # The position of its snapshot.
-        ("saved", np.int64),  # When it got that, if that was in this run.
-        ("seen_offset", np.int64),
-        ("changes", np.int64),  # Logged in this run: of settings, resets and marks.
-        ("pool", np.int32),
-        ("slot", np.int32),
-        ("model", np.uint8),  # Indexes MODELS.
-        ("loaded", np.bool_),  # Its slot holds its committed state, unless its group is lost.
-        ("stored", np.bool_),  # False until the write that creates it is committed.
-        ("deleted", np.bool_),  # Until its job ends, and the handle is cleared.
-        ("repeats", np.bool_),
-        ("learns", np.bool_),
-        ("ended", np.bool_),  # Its source has said that no more points will come.
-        ("provisional", np.bool_),  # Let into a full pool, and still without a spare slot.
-    ],
-    align=True,
-)
-_VACANT = np.zeros((), STATE)
-_VACANT["pool"] = NO_POOL
+# A column each, since a batch makes many passes over its streams, and each wants one or two.
+_STATE = {
+    "created": np.int64(0),
+    "imported": np.int64(0),  # When it was last given another model.
+    "covered": np.int64(0),  # The position of its snapshot.
+    "saved": np.int64(0),  # When it got that, if that was in this run.
+    "seen_offset": np.int64(0),
+    "changes": np.int64(0),  # Logged in this run: of settings, resets and marks.
+    "pool": np.int32(NO_POOL),
+    "slot": np.int32(0),
+    "model": np.uint8(0),  # Indexes MODELS.
+    "loaded": np.bool_(False),  # Its slot holds its committed state, unless its group is lost.
+    "stored": np.bool_(False),  # False until the write that creates it is committed.
+    "deleted": np.bool_(False),  # Until its job ends, and the handle is cleared.
+    "repeats": np.bool_(False),
+    "learns": np.bool_(False),
+    "ended": np.bool_(False),  # Its source has said that no more points will come.
+    "provisional": np.bool_(False),  # Let into a full pool, and still without a spare slot.
+}
 
 
 class Registry:
@@ -61,7 +57,7 @@ class Registry:
         self._no_settings = Settings.parse({})
         self.settings: list[Settings] = [self._no_settings]
         self.progress: Table = np.full(1, UNSTARTED)
-        self.state: Table = np.full(1, _VACANT)
+        self.state: dict[str, Table] = {name: np.full(1, blank) for name, blank in _STATE.items()}
         self.damaged: dict[int, Problem] = {}
         self._last_key = last_key
         self._spare_keys = np.empty(0, np.int64)  # Of streams that were refused, or never stored.
@@ -88,7 +84,7 @@ class Registry:
         return handle
 
     def unstored(self, handles: Handles) -> Handles:
-        return _unstored(self.state, handles)
+        return _unstored(self.state["stored"], handles)
 
     def stored(self) -> Handles:
         return np.flatnonzero(self.state["stored"])
@@ -181,22 +177,22 @@ class Registry:
         for handle in handles.tolist():
             self.settings[handle] = self._no_settings
             self.damaged.pop(handle, None)
-        self.progress[handles], self.state[handles] = UNSTARTED, _VACANT
+        self.progress[handles] = UNSTARTED
+        for name, blank in _STATE.items():
+            self.state[name][handles] = blank
 
     def _grow(self, extra: int) -> None:
         self.settings += [self._no_settings] * extra
-        self.progress, self.state = (
-            np.concatenate([opaque(table), opaque(blank.reshape(1)).repeat(extra)]).view(
-                table.dtype
-            )
-            for table, blank in ((self.progress, UNSTARTED), (self.state, _VACANT))
-        )
+        unstarted = opaque(UNSTARTED.reshape(1)).repeat(extra)
+        self.progress = np.concatenate([opaque(self.progress), unstarted]).view(UNSTARTED.dtype)
+        for name, blank in _STATE.items():
+            self.state[name] = np.append(self.state[name], np.full(extra, blank))
 
 
 @jit_on_loop
-def _unstored(state: Table, handles: Handles) -> Handles:
+def _unstored(is_stored: NDArray[np.bool_], handles: Handles) -> Handles:
     found, count = np.empty_like(handles), 0
     for handle in handles:
         found[count] = handle
-        count += not state[handle]["stored"]
+        count += not is_stored[handle]
     return found[:count]

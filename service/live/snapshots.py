@@ -131,7 +131,7 @@ class Snapshots:
         change = self.store.read_now(catalog.last_change)
 
         def place_of(handle: int) -> tuple[int, catalog.SnapshotPlace, int]:
-            imported, slot = registry.state[["imported", "slot"]][handle].item()
+            imported, slot = (int(registry.state[name][handle]) for name in ("imported", "slot"))
             key, position = registry.key(handle), registry.position(handle)
             return handle, catalog.SnapshotPlace(key, imported, position, change), slot
 
@@ -156,12 +156,11 @@ class Snapshots:
             files.discard(names)
             raise
         for (handle, place, _), name in zip(taken, names, strict=True):
-            state = registry.state[handle]
-            if name not in unwanted and (registry.key(handle), state["imported"]) == place[:2]:
-                state["covered"], state["saved"] = (
-                    place.position,
-                    max(clock.now(), state["saved"] + 1),
-                )
+            state = registry.state
+            is_current = (registry.key(handle), state["imported"][handle]) == place[:2]
+            if is_current and name not in unwanted:
+                state["covered"][handle] = place.position
+                state["saved"][handle] = max(clock.now(), state["saved"][handle] + 1)
                 self.metrics.snapshots.inc()
                 self.saved += 1
         files.discard(unwanted)

@@ -303,19 +303,19 @@ class Streams:
         self, handles: Handles, snapshot: Snapshot, last_time: int, receipt: Receipt | None
     ) -> None:
         registry, files, handle = self.registry, self.store.snapshots, int(handles[0])
-        progress, state = registry.progress[handle].copy(), registry.state[handle].copy()
+        progress, is_stored = registry.progress[handle].copy(), registry.state["stored"][handle]
         entry = registry.entries(handles)[0]._replace(
             settings=snapshot.settings,
             covered=int(progress["position"]),
             seen_offset=snapshot.points_seen - int(progress["scored"]),
             imported_time=max(last_time, int(progress["last_time"])),
-            imported=max(clock.now(), int(state["imported"]) + 1),
+            imported=max(clock.now(), int(registry.state["imported"][handle]) + 1),
         )
         self.store.check_space()
         (name,) = await asyncio.to_thread(files.save, [(entry.key, entry.covered, snapshot)])
 
         def write(db: sqlite3.Connection) -> list[str]:
-            catalog.insert(db, [] if state["stored"] else [entry])
+            catalog.insert(db, [] if is_stored else [entry])
             return catalog.set_import(db, entry, name)
 
         try:

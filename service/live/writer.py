@@ -36,12 +36,14 @@ from colonnade.service.live.turns import finish_all, jit_on_loop, off_loop, pick
 from colonnade.service.store import alerts, catalog, receipts
 from colonnade.service.store.batches import Packed
 from colonnade.service.store.progress import advance
-from colonnade.service.store.rows import Index, Rows, Table, offsets_of, spans, tally
+from colonnade.service.store.rows import Index, Rows, offsets_of, spans, tally
 from colonnade.service.store.store import Store
 from colonnade.service.types import clock
 from colonnade.service.types.problems import Problem, invalid
 from colonnade.service.types.settings import Settings
 from colonnade.service.workers.proxy import PoolProxy
+
+Flags = NDArray[np.bool_]
 
 _MANY_STREAMS = 256  # New ones, which each take some Python.
 
@@ -113,7 +115,8 @@ class Writer:
         return Lane(tuple(pools[index] for index in used), write.convert)
 
     def _pools_of(self, write: Write) -> list[int]:
-        return _pools_used(self.registry.state, write.handles, self.groups.is_serving)
+        state, serving = self.registry.state, self.groups.is_serving
+        return _pools_used(state["pool"], state["stored"], state["loaded"], write.handles, serving)
 
     async def alone(self, write: Write) -> Outcome:
         if write.key is None or (stored := self.store.receipt(write.key)) is None:
@@ -317,7 +320,7 @@ class Writer:
 
         def applied(number: int) -> None:
             advance(registry.progress, handles, offsets, rows.records.words, arrived)
-            _mark_written(registry.state, handles)
+            _mark_written(registry.state["stored"], registry.state["ended"], handles)
             self.follower.offer(number, ScoredBatch(handles, offsets, rows, arrived))
             self.metrics.alerts.inc(len(raised))
 
@@ -346,12 +349,14 @@ class Writer:
 
 
 @jit_on_loop
-def _pools_used(state: Table, handles: Handles, is_serving: NDArray[np.bool_]) -> list[int]:
+def _pools_used(
+    pools: Index, stored: Flags, loaded: Flags, handles: Handles, is_serving: Flags
+) -> list[int]:
     """Empty unless all these streams are stored and loaded."""
     is_used = np.zeros(len(is_serving), np.bool_)
     for handle in handles:
-        pool = state[handle]["pool"]
-        if not (state[handle]["stored"] and state[handle]["loaded"] and is_serving[pool]):
+        pool = pools[handle]
+        if not (stored[handle] and loaded[handle] and is_serving[pool]):
             is_used[:] = False
             break
         is_used[pool] = True
@@ -359,9 +364,9 @@ def _pools_used(state: Table, handles: Handles, is_serving: NDArray[np.bool_]) -
 
 
 @jit_on_loop
-def _mark_written(state: Table, handles: Handles) -> None:
+def _mark_written(stored: Flags, ended: Flags, handles: Handles) -> None:
     for handle in handles:
-        state[handle]["stored"], state[handle]["ended"] = True, False
+        stored[handle], ended[handle] = True, False
 
 
 def _check_fields(slots: Index, stops: Index, offsets: Index, rows: Rows, pool: PoolProxy) -> None:
