@@ -142,6 +142,19 @@ def test_a_forecast_follows_the_day_or_a_period_of_the_streams_own(period):
     assert ahead.reaches(200) is None
 
 
+@pytest.mark.parametrize("hour", [9, 17.5])
+def test_a_forecast_does_not_take_a_working_day_for_a_slope(hour):
+    hours = np.arange(0, 32 * 24 + hour + 0.5, 0.5)  # From a Monday to the fifth Friday.
+    working = np.exp(-(((hours % 24 - 13) / 4.6) ** 4)) * np.where(hours // 24 % 7 < 5, 600, 60)
+    detector = Detector(device="cpu")
+    detector.score(
+        25 + working + np.random.default_rng(0).normal(0, 1, len(hours)), TIMES[0] + 3600 * hours
+    )
+    ahead = detector.forecast(336).expected
+    assert ahead[-48:].max() - ahead[-48:].min() == pytest.approx(600, rel=0.1)
+    assert ahead[-48:].min() == pytest.approx(25, abs=15)
+
+
 def test_a_forecast_says_why_it_cannot_be_made():
     detector = Detector(device="cpu")
     with pytest.raises(ValueError, match="until it has learned"):

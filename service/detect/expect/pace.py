@@ -23,6 +23,7 @@ LONGER = 0.05  # A longer line must agree within this share too, or within the s
 STRAY = 2.0  # In deviations from the line.
 DAYS = (0.9, 2.0, 4.0, 7.0)  # The lengths that are tried.
 FEW_DAYS = 8.0  # With fewer, a straight past gives a surer slope than the daily steps do.
+LEAST_MOVE = 0.5  # Since this time yesterday, the value must have gone this share of a day's way.
 NEW_RATE = 0.15  # A counter whose last day is this far from its week has changed its rate.
 
 
@@ -44,7 +45,11 @@ def pace_of(numbers: Record, now: Record, is_counter: bool) -> Line:
     day = _day_of(ages, values, bins) if now["timed"] and now["cadence"] < DAY / 2 else none.day
     line, trend = _line(ages, values - day[bins], day), numbers["rhythm"]["calendar"]["trend"]
     is_known = abs(line.slope * DAY - trend["slope"]) < LONGER * abs(trend["slope"])
-    return none if is_known and trend["days"] >= FEW_DAYS else line
+    if is_known and trend["days"] >= FEW_DAYS:
+        return none
+    # On a day unlike the others, such as a working day, what the cycle leaves can look like a line.
+    moved = values[0] - np.interp(ages[0] + DAY, ages, values)
+    return none if day.any() and abs(moved) < LEAST_MOVE * abs(line.slope * DAY) else line
 
 
 def _past(numbers: Record, now: Record) -> tuple[Floats, Floats, NDArray[np.int64]]:
