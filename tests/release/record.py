@@ -36,6 +36,12 @@ from colonnade.service.cli.main import app
 
 ARROW = "application/vnd.apache.arrow.stream"
 PROTOCOLS = ("__enter__", "__exit__", "__len__", "__iter__")
+# `python -m colonnade`, but a dry run keeps its priority, or other tests would starve it.
+SERVER = """
+import os, runpy
+os.setpriority = os.sched_setscheduler = lambda *_: None
+runpy.run_module("colonnade", run_name="__main__")
+"""
 
 
 class Surface:
@@ -265,7 +271,7 @@ def serving(folder):
         rules = {"notify": [{"webhook": f"http://127.0.0.1:{webhook.server_port}"}]}
         (folder / "rules.yaml").write_text(json.dumps(rules))
         flags = "--port 0 --device cpu --max-streams 2 --data-dir data --rules rules.yaml"
-        command = [sys.executable, "-m", "colonnade", "serve", *flags.split()]
+        command = [sys.executable, "-c", SERVER, "serve", *flags.split()]
         with subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as server:
             try:
                 wait_for(address)
