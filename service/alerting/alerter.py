@@ -5,16 +5,16 @@ import logging
 import signal
 import sqlite3
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.service.alerting import erasure, events, groups, incidents, outbox, query_cursors
+from colonnade.service.alerting import erasure, events, groups, incidents, outbox
 from colonnade.service.alerting.configure import Applied, Configurer
 from colonnade.service.alerting.delivery import Sender
 from colonnade.service.alerting.endpoints import EndpointError, client_for
@@ -22,19 +22,18 @@ from colonnade.service.alerting.maintenance import Maintenance
 from colonnade.service.alerting.metrics import AlertMetrics
 from colonnade.service.alerting.responses import Responses
 from colonnade.service.alerting.rules import Rules, RulesError
-from colonnade.service.alerting.tracker import Tracker
+from colonnade.service.alerting.tracker import Tracker, create_tables
 from colonnade.service.live.core import Core
-from colonnade.service.live.follower import ScoredBatch
-from colonnade.service.store.errors import StoreError
+from colonnade.service.live.log_events import ScoredBatch, Start, Tick
 from colonnade.service.store.rows import Index, Rows
 from colonnade.service.types import clock
-from colonnade.service.types.points import Status
 from colonnade.service.types.problems import Problem
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 1.0
-TICKS_A_TIDYING = 600
+TIDYING_SECONDS = 600
+STALL_SECONDS = 10.0  # So long without a tick, the process was stopped or starved.
 DELIVERY_SECONDS = 86_400  # A notification is given up after this long.
 
 
@@ -56,19 +55,7 @@ class Alerter:
         self.rules, self.rules_file = rules, rules_file
         self.on_rules: list[Callable[[Rules], None]] = []  # Told of each change of the rules.
         self._core, self._metrics = core, AlertMetrics(core.metrics.registry)
-        progress = core.registry.progress
-        live_from = progress["last_arrival"] - rules.backfill_seconds * clock.SECOND
-        is_live = (progress["position"] > 0) & (progress["last_time"] >= live_from)
-        self.tracker = Tracker(
-            core.registry.table,
-            core.registry.settings.__getitem__,
-            lambda handle: bool(core.registry.state["ended"][handle]),
-            np.where(is_live, progress["last_arrival"], 0),
-            progress["last_time"],
-            clock.now(),
-            core.store.history,
-            lambda handles: core.registry.progress["key"][handles],
-        )
+        self.tracker = Tracker(core.registry.table, clock.now(), core.store.history)
         self.configurer, self.responses = Configurer(core), Responses(core, self.tracker)
         core.streams.marks_of = self.responses.marks_of
         self.maintenance = Maintenance(core, partial(setattr, self.tracker, "schedule"))
@@ -83,7 +70,11 @@ class Alerter:
 
     def muted(self, handles: Index) -> NDArray[np.bool_]:
         """By its setting, or by a maintenance window."""
-        return self.tracker.are_muted(handles, clock.now())
+        registry = self._core.registry
+        muted = np.array([registry.settings[h].mute for h in handles.tolist()], np.bool_)
+        if (moment := self.maintenance.schedule.at(clock.now())).mask:
+            muted |= np.array(moment.mutes(registry.ids_of(handles)), np.bool_)
+        return muted
 
     async def reload(self) -> Applied:
         if self.rules_file is None:
@@ -136,46 +127,30 @@ class Alerter:
             sender.cancel()
         await asyncio.gather(*senders, return_exceptions=True)
 
-    def recover(self, db: sqlite3.Connection) -> None:
-        for table in (incidents, groups, events, outbox, query_cursors):
-            for statement in table.SCHEMA:
-                db.execute(statement)
+    def recover(self, start: Start, db: sqlite3.Connection) -> None:
+        create_tables(db)
+        self.tracker.resume(db, start, self.rules)
         # An empty batch, so that the first real one does not wait for the compiler.
         nothing = np.zeros(0, np.int64), np.zeros(1, np.int64), Rows.join([])
         self.tracker.scored(db, ScoredBatch(*nothing, clock.now()))
 
-    def recall_latest(self) -> None:
-        """The last point of each stream in an incident, which is in its history alone."""
-        registry = self._core.registry
-        handles = registry.find(list(self.tracker.anomalies))
-        progress = registry.progress[handles := handles[handles > 0]]
-        keys, stops = progress["key"], progress["position"]
-        try:
-            rows = self._core.store.history().between(keys, (stops - 1).clip(0), stops)
-        except StoreError as error:
-            log.warning("open incidents show no latest value until their next point: %s", error)
-            return
-        if len(rows) == len(handles):
-            is_late = rows.records["status"] == Status.OUT_OF_ORDER
-            places = np.where(is_late, -1, np.arange(len(rows)))
-            self.tracker.latest.remember(handles, rows.records.dense(), places)
-
     async def keep_time(self) -> None:
-        follower = self._core.follower
-        for tick in count():
-            if self._core.problems():  # Points cannot get in, so no stream is to blame for silence.
-                self.tracker.watchlist.since = clock.now()
-            try:
-                # A stream whose points still wait to be followed is not silent.
-                await follower.commit(lambda db: self.tracker.tick(db, follower.as_of), hurry=False)
-                if tick % TICKS_A_TIDYING == 0:
-                    await self._tidy()
-            except Problem:
-                pass  # The disk is full, which /readyz reports. The next tick tries again.
-            except Exception:
-                log.exception("cannot check for silent streams and ended incidents")
-                self._core.metrics.upkeep_failures.labels("keep_time").inc()
+        """Ticks take their place among the batches, so they say the same however late they are."""
+        core, since, last = self._core, 0, time.monotonic()
+        while True:
+            # While points cannot get in, no stream is to blame for silence.
+            if core.problems() or time.monotonic() - last > STALL_SECONDS:
+                since = clock.now()
+            last = time.monotonic()
+            if not core.follower.failure:  # Or they would pile up.
+                core.follower.offer(0, Tick(clock.now(), since))
             await asyncio.sleep(TICK_SECONDS)
+
+    async def keep_tidy(self) -> None:
+        while True:
+            with suppress(Problem):  # The disk is full, which /readyz reports.
+                await self._tidy()
+            await asyncio.sleep(TIDYING_SECONDS)
 
     async def _tidy(self) -> None:
         def prune(db: sqlite3.Connection) -> int:
@@ -195,13 +170,13 @@ async def open_alerter(core: Core, rules: Rules, file: Path | None) -> AsyncIter
     alerter = Alerter(core, rules, file)
     await core.journal.commit(alerter.configurer.recover)
     await alerter.maintenance.recover()
-    await core.follower.commit(alerter.recover)
+    await core.follower.commit(partial(alerter.recover, core.follower.take_start()))
     core.eraser.is_undelivered, core.eraser.redact = erasure.is_undelivered, erasure.redact
-    await asyncio.to_thread(alerter.recall_latest)
     await alerter.adopt(rules)
     chores = [
         core.keep_running("track_incidents", partial(core.follower.run, alerter.tracker)),
         core.keep_running("keep_time", alerter.keep_time),
+        core.keep_running("prune_incidents", alerter.keep_tidy),
         core.keep_running("reload_on_hangup", alerter.reload_on_hangup),
     ]
     try:

@@ -7,7 +7,7 @@ import numpy as np
 
 from colonnade.service.alerting import readings
 from colonnade.service.alerting.readings import Reading
-from colonnade.service.live.follower import ScoredBatch
+from colonnade.service.live.log_events import ScoredBatch
 from colonnade.service.store.history import LATEST
 from colonnade.service.store.rows import Index, offsets_of
 from colonnade.service.types.clock import SECOND

@@ -1,15 +1,14 @@
 """The open incidents, and each change to one: saved, grouped and told in the same transaction."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from colonnade.service.alerting import events, groups, incidents, outbox, query_cursors
-from colonnade.service.alerting.delays import Delays
+from colonnade.service.alerting import delays, events, groups, incidents, outbox, query_cursors
 from colonnade.service.alerting.grouper import Grouper
 from colonnade.service.alerting.incidents import (
     KINDS,
@@ -19,15 +18,15 @@ from colonnade.service.alerting.incidents import (
     Kind,
     Resolution,
 )
-from colonnade.service.alerting.readings import LatestReadings, Reading
+from colonnade.service.alerting.readings import Reading
+from colonnade.service.alerting.roster import Roster
 from colonnade.service.alerting.rules import Policy, Rules
-from colonnade.service.alerting.watchlist import Watchlist
+from colonnade.service.alerting.watchlist import NO_WATCH, Watch, Watchlist, watch_of
 from colonnade.service.alerting.windows import Schedule
-from colonnade.service.live.ids import IdTable
-from colonnade.service.store.rows import Index, Table
+from colonnade.service.live.ids import Ids, IdTable
+from colonnade.service.store.rows import Index
 from colonnade.service.types.clock import SECOND
 from colonnade.service.types.points import ACCEPTED, HOLDING, NO_TIME
-from colonnade.service.types.settings import Settings
 
 CALM_SECONDS = 600  # Without `resolve_after`, an incident waits for this and the hold-off.
 
@@ -38,21 +37,12 @@ class Ledger:
     Times are in microseconds.
     """
 
-    def __init__(
-        self,
-        table: IdTable,
-        settings_of: Callable[[int], Settings],
-        heard: Index,
-        last_times: Index,
-        now: int,
-    ) -> None:
-        """The function and the two columns go by handle."""
+    def __init__(self, ids: IdTable, now: int) -> None:
         self.open: dict[Kind, dict[str, Incident]] = {kind: {} for kind in KINDS}  # By stream.
-        self.latest, self.schedule = LatestReadings(last_times), Schedule()
-        self._table, self._settings_at = table, settings_of
-        self.watchlist, self._delays = Watchlist(heard, now), Delays(table, last_times)
-        self._handles: dict[str, int] = {}  # Of the streams that have had trouble.
-        self._rules = Rules()
+        self.roster, self.watchlist, self.schedule = Roster(ids), Watchlist(now), Schedule()
+        self._handles: dict[str, int] = {}  # Of the streams that have incidents, or may get them.
+        self._moment = self.schedule.at(now)  # Of the change under way.
+        self._rules, self._watches_silence = Rules(), False
         self._policies: dict[str, Policy] = {}
         self._queries_began: dict[str, int] = {}
         self._grouper = Grouper(self.current)
@@ -70,6 +60,7 @@ class Ledger:
 
     def use(self, db: sqlite3.Connection, rules: Rules, now: int) -> None:
         self._rules, self._policies = rules, {}
+        self._watches_silence = any(rule.silence_after for rule in rules.rules)
         self._queries_began = query_cursors.enrol(db, rules.queries, now)
         self._grouper.use(rules)
         # Or a receiver whose URL was just corrected would never hear of present trouble.
@@ -78,10 +69,12 @@ class Ledger:
             paging = [group for group in groups.read_open(db) if group.alert_labels]
             outbox.put(db, newcomers, told, groups.reports(db, paging, self.current), now)
         with self._changing(db, now):
+            self.watchlist.table["silence_after"] = 0
+            self._watch_silence(np.flatnonzero(self.roster.table["heard"]))
             for incident in self.open_incidents():
                 if incident.group is None:  # It was opened by a release without groups.
                     self._join(incident)
-                self._refresh_watch(incident)
+            self._refresh_watches(self.open_incidents())
 
     def count(self) -> int:
         return sum(map(len, self.open.values()))
@@ -94,10 +87,14 @@ class Ledger:
         """A copy with its stream's latest point, which is not saved each time. For any thread."""
         copy = incident.copy()
         if copy.latest and not copy.resolution and copy.kind == "anomaly":
-            copy.latest = self.latest.newer(self._handles.get(copy.stream, 0), copy.latest)
+            copy.latest = self.roster.newer(self._handles.get(copy.stream, 0), copy.latest)
         return copy
 
+    def committed(self) -> None:
+        self.roster.committed()
+
     def rolled_back(self) -> None:
+        self.roster.rolled_back()
         self._last_id = None
 
     def acknowledge(
@@ -140,12 +137,14 @@ class Ledger:
 
     @contextmanager
     def _changing(self, db: sqlite3.Connection, now: int, is_tick: bool = False) -> Iterator[None]:
-        self.watchlist.make_room(self._table.capacity)
-        self.latest.make_room(len(self.watchlist.table))
-        self._delays.make_room(len(self.watchlist.table))
+        self.roster.make_room()
+        self.watchlist.make_room(len(self.roster.table))
+        before, self._moment = self._moment, self.schedule.at(now)
         if self._last_id is None:
             self._load(db)
-        self._changed, self._news, self._now = {}, [], now
+        elif self._moment is not before and (self._moment.mask or before.mask):
+            self._refresh_watches(self.anomalies.values())
+        self._changed, self._news = {}, []
         self._precedents = events.Precedents(db, self._rules.event_seconds)
         yield
         if self._changed or self._news:
@@ -158,8 +157,7 @@ class Ledger:
         changed = list(self._changed.values())
         for incident in changed:
             self._grouper.note(incident)
-            if not incident.resolution:
-                self._refresh_watch(incident)
+        self._refresh_watches(changed)
         incidents.save(db, changed, now)
         outbox.put(db, self._rules.notify, news, [], now)
 
@@ -177,12 +175,13 @@ class Ledger:
     def _load(self, db: sqlite3.Connection) -> None:
         found, self._last_id = incidents.read_open(db), incidents.last_id(db)
         self.open = {kind: {i.stream: i for i in found if i.kind == kind} for kind in KINDS}
-        for kind in KINDS:
-            self.watchlist.note_closed(slice(None), kind)
-        for incident in found:
-            self._refresh_watch(incident)
+        streams = [one.stream for one in found]
+        handles = self.roster.ids.find(Ids.of(streams)).tolist()
+        self._handles = dict(zip(streams, handles, strict=True))
+        self.watchlist.clear()
+        self._watch_silence(np.flatnonzero(self.roster.table["heard"]))
+        self._refresh_watches(found)
         self._grouper.load(db, found)
-        self._delays.load(db)
 
     def _find(self, db: sqlite3.Connection, number: int) -> Incident | None:
         for stored in incidents.read(db, [number]):
@@ -196,8 +195,33 @@ class Ledger:
         incident.told_deviation = incident.deviation
         return incident.copy()
 
-    def _refresh_watch(self, incident: Incident) -> None:
-        self.watchlist.note_open(self._handle(incident.stream), incident, self.patience(incident))
+    def _refresh_watches(self, changed: Iterable[Incident]) -> None:
+        """Bring the watchlist in line with the open incidents of their streams."""
+        watches: dict[int, Watch] = {}
+        moment, closed = self._moment, []
+        for incident in changed:
+            stream, kind = incident.stream, incident.kind
+            handle, present = self._handle(stream), self.open[kind].get(stream)
+            if kind != "anomaly":
+                self.watchlist.table[kind][handle] = present.id if present else 0
+            elif present:
+                in_window = bool(moment.mask) and stream in moment
+                watches[handle] = watch_of(present, self.patience(present), in_window)
+            else:
+                watches[handle] = NO_WATCH
+            if not present:
+                closed.append(stream)
+        self.watchlist.set_anomalies(watches)
+        for stream in closed:
+            if stream not in self.anomalies:
+                self._handles.pop(stream, None)
+
+    def _watch_silence(self, handles: Index) -> None:
+        if self._watches_silence and len(handles):
+            masks = self._rules.index.masks(self.roster.ids.ids(handles).tolist())
+            policies = map(self._rules.policy_of, masks)
+            waits = [own.silence_after or 0 for own in policies]
+            self.watchlist.table["silence_after"][handles] = waits
 
     def note_calm(self, incident: Incident, point: Reading, flags: int, now: int) -> None:
         self._changed[incident.id] = incident
@@ -236,7 +260,7 @@ class Ledger:
 
     def _note_mute(self, incident: Incident, now: int) -> None:
         """A mute ends an incident for its receivers only. It stays open, and may be told again."""
-        if incident.muted == self._is_muted(incident.stream, now):
+        if incident.muted == self._is_muted(incident.stream):
             return
         incident.muted, self._changed[incident.id] = not incident.muted, incident
         if incident.muted and incident.notified:
@@ -249,7 +273,7 @@ class Ledger:
     def begin(self, incident: Incident) -> Incident:
         incident.id = self._last_id = (self._last_id or 0) + 1
         incident.event = self._precedents.of(incident)
-        incident.muted = self._is_muted(incident.stream, self._now)
+        incident.muted = self._is_muted(incident.stream)
         self.open[incident.kind][incident.stream] = incident
         self._join(incident)
         return incident
@@ -271,10 +295,9 @@ class Ledger:
             resolution = "no_data"
         ended = now if incident.calm_since is None else incident.calm_since
         if incident.latest and incident.calm_since is None and incident.kind == "anomaly":
-            incident.latest = self.latest.newer(self._handle(incident.stream), incident.latest)
+            incident.latest = self.roster.newer(self._handle(incident.stream), incident.latest)
         incident.resolution, incident.ended = resolution, max(ended, incident.started)
         del self.open[incident.kind][incident.stream]
-        self.watchlist.note_closed(self._handle(incident.stream), incident.kind)
         self._changed[incident.id] = incident
         self._grouper.note(incident)
         if incident.notified:
@@ -282,36 +305,28 @@ class Ledger:
 
     def _may_tell(self, stream: str, time: int, now: int) -> bool:
         age = self._rules.backfill_seconds * SECOND
-        if time < self._delays.live_from(self._handle(stream), now, age):
+        if time < delays.live_from(self.roster.table, self._handle(stream), now, age):
             return False
         if time < self._queries_began.get(stream.partition("{")[0], NO_TIME):
             return False
-        return not self._is_muted(stream, now) and stream not in self.schedule.at(time)
+        return not self._is_muted(stream) and stream not in self.schedule.at(time)
 
-    def _is_muted(self, stream: str, now: int) -> bool:
-        return self._settings_of(stream).mute or stream in self.schedule.at(now)
-
-    def are_muted(self, handles: Index, now: int) -> Table:
-        muted = np.array([self._settings_at(h).mute for h in handles.tolist()], np.bool_)
-        if (moment := self.schedule.at(now)).mask:
-            muted |= np.array(moment.mutes(self._table.ids(handles).tolist()), np.bool_)
-        return muted
+    def _is_muted(self, stream: str) -> bool:
+        is_set: bool = self.roster.table["mute"].item(self._handle(stream))
+        return is_set or (bool(self._moment.mask) and stream in self._moment)
 
     def patience(self, incident: Incident) -> int:
         return self._policy(incident.stream).resolve_after or CALM_SECONDS
 
     def _names(self, handles: Index) -> list[str]:
-        names = self._table.ids(handles).tolist()
+        names = self.roster.ids.ids(handles).tolist()
         self._handles.update(zip(names, handles.tolist(), strict=True))
         return names
 
     def _handle(self, stream: str) -> int:
         if not self._handles.get(stream):
-            self._handles[stream] = self._table.get(stream)
+            self._handles[stream] = self.roster.ids.get(stream)
         return self._handles[stream]
-
-    def _settings_of(self, stream: str) -> Settings:
-        return self._settings_at(self._handle(stream))
 
     def _policy(self, stream: str) -> Policy:
         if not self._rules.rules:

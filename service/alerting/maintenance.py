@@ -68,6 +68,7 @@ class Maintenance:
                     receipt.check(stored)
                     return MaintenanceWindow(**orjson.loads(stored.outcome))
                 window = await asyncio.to_thread(self._admitted, make())
+                await self._core.follower.catch_up(for_good=True)  # Under the earlier windows.
                 added = await self._core.journal.commit(lambda db: insert(window, db))
                 await self._use([*self.schedule.windows, added])
             return added
@@ -78,6 +79,7 @@ class Maintenance:
         async def remove() -> None:
             statement, rows = "DELETE FROM fleet_maintenance WHERE id = ?", [*zip(numbers)]
             async with self._editing:
+                await self._core.follower.catch_up(for_good=True)
                 await self._core.journal.commit(lambda db: db.executemany(statement, rows).rowcount)
                 await self._use([one for one in self.schedule.windows if one.id not in numbers])
 

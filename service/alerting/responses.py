@@ -74,9 +74,9 @@ class Responses:
 
     async def apply_mutes(self) -> None:
         """So that incidents agree with a changed window at once, and not at the next tick."""
-        follower = self._core.follower
+        follower, now = self._core.follower, clock.now()
         with suppress(Problem):  # The window is stored, and a later tick will apply it.
-            await follower.commit(lambda db: self._tracker.tick(db, follower.as_of))
+            await follower.commit(lambda db: self._tracker.tick(db, now))
 
     async def marks_of(self, stream: str, key: int) -> list[dict[str, Any]]:
         found = await self._core.follower.read(lambda db: incidents.expected(db, stream, "anomaly"))

@@ -8,6 +8,7 @@ import numpy as np
 from colonnade.service.alerting.sections import OWN_PREFIX
 from colonnade.service.alerting.tracker import Tracker
 from colonnade.service.live.registry import Registry
+from colonnade.service.store.rows import opaque
 from colonnade.service.types.labels import exported
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -29,10 +30,11 @@ _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 def exposition(registry: Registry, tracker: Tracker) -> Iterator[bytes]:
     """For a thread."""
-    progress, latest = registry.progress, tracker.latest.table
+    progress, latest = registry.progress, tracker.roster.table
     handles = np.flatnonzero(~registry.idle(LOOKBACK_SECONDS)[: len(progress)])
     handles = handles[~np.isnan(progress["last_score"][handles])]
-    streams, latest = registry.ids_of(handles), latest.take(handles, mode="clip")
+    known = np.where(handles < len(latest), handles, 0)
+    streams, latest = registry.ids_of(handles), opaque(latest).take(known).view(latest.dtype)
     # The band of a stream with fields is now one field's and now another's.
     is_plain = (latest["time"] <= progress["last_time"][handles]) & np.isfinite(latest["value"])
     of_kind = partial(tracker.watchlist.open_incidents, handles)

@@ -4,102 +4,149 @@ The detector's episode says when a stream is in trouble, and `peers` when it is 
 An incident only records and tells it.
 """
 
+import logging
 import sqlite3
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
-from colonnade.service.alerting import erasure, incidents, late_trouble, readings, turning_points
+from colonnade.service.alerting import (
+    delays,
+    erasure,
+    events,
+    groups,
+    incidents,
+    late_trouble,
+    outbox,
+    query_cursors,
+    readings,
+    turning_points,
+)
 from colonnade.service.alerting.incidents import Incident, Resolution
 from colonnade.service.alerting.late_trouble import LateTrouble
 from colonnade.service.alerting.ledger import Ledger
 from colonnade.service.alerting.peers import trouble as peer_trouble
-from colonnade.service.alerting.peers.watch import Past, PeerWatch
+from colonnade.service.alerting.peers.watch import PeerWatch
+from colonnade.service.alerting.readings import Reading
 from colonnade.service.alerting.rules import Rules
-from colonnade.service.live.follower import Removal, ScoredBatch
-from colonnade.service.live.ids import IdTable
+from colonnade.service.live.ids import Ids, IdTable
+from colonnade.service.live.log_events import (
+    Configured,
+    Ended,
+    LogEvent,
+    Removal,
+    ScoredBatch,
+    Start,
+    Tick,
+)
 from colonnade.service.query.resemblance import last_alike
-from colonnade.service.store.columns import TIMESTAMP
+from colonnade.service.store.columns import ALERT_BIT, FLAGS_SHIFT, ONGOING_BIT, STATUS_MASK
+from colonnade.service.store.errors import StoreError
 from colonnade.service.store.history import History
-from colonnade.service.store.rows import Index
+from colonnade.service.store.rows import Index, Rows, Table
 from colonnade.service.types.clock import SECOND
 from colonnade.service.types.points import HOLDING, NO_TIME, REASONS, SUPPRESSED, Status
-from colonnade.service.types.settings import Settings
+
+log = logging.getLogger(__name__)
 
 # A stream that stops while in trouble has not shown that it recovered, so it is waited for.
 LOST_AFTER_SECONDS = 2 * 3600
 LOST_AFTER_INTERVALS = 4  # So that daily data survives a weekend.
+_REASON_SHIFT = 8
+
+
+def create_tables(db: sqlite3.Connection) -> None:
+    for part in (incidents, groups, events, outbox, query_cursors, delays):
+        for statement in part.SCHEMA:
+            db.execute(statement)
 
 
 class Tracker(Ledger):
     """A point's time says how long a stream has been calm. Our clock says how long it is silent."""
 
-    def __init__(
-        self,
-        table: IdTable,
-        settings_of: Callable[[int], Settings],
-        has_ended: Callable[[int], bool],
-        heard: Index,
-        last_times: Index,
-        now: int,
-        history: Callable[[], History],
-        keys_of: Callable[[Index], Index] | None = None,
-    ) -> None:
-        """Functions and columns go by handle. Without `keys_of`, peers never read history."""
-        super().__init__(table, settings_of, heard, last_times, now)
-        self._has_ended, self._history, self._watches_silence = has_ended, history, False
-        self._past = Past(history, keys_of) if keys_of else None
+    def __init__(self, ids: IdTable, now: int, history: Callable[[], History] | None) -> None:
+        """Without `history`, points must come in order of time across each set of peers."""
+        super().__init__(ids, now)
+        self._history = history
         self._peers: PeerWatch | None = None  # Made when it is first needed.
+
+    def resume(self, db: sqlite3.Connection, start: Start, rules: Rules) -> None:
+        """Before anything else. Streams with incidents also get their last points back."""
+        roster = self.roster
+        behind = roster.resume(start, rules.backfill_seconds * SECOND)
+        delays.load(db, roster.table, roster.ids)
+        troubled = roster.ids.find(Ids.of(one.stream for one in incidents.read_open(db)))
+        try:
+            if self._history:
+                roster.read_latest(self._history(), np.union1d(behind, troubled))
+        except StoreError as error:
+            log.warning("open incidents show no latest value until their next point: %s", error)
 
     def use(self, db: sqlite3.Connection, rules: Rules, now: int) -> None:
         if rules.rules != self._rules.rules:
             self._peers = None
         super().use(db, rules, now)
-        watch = self.watchlist.table
-        watch["silence_after"] = 0
-        self._watches_silence = any(rule.silence_after for rule in rules.rules)
-        self._watch_silence(np.flatnonzero(watch["heard"]))
 
     def rolled_back(self) -> None:
         super().rolled_back()
         self._peers = None
 
+    def follow(self, db: sqlite3.Connection, event: LogEvent) -> None:
+        match event:
+            case ScoredBatch():
+                self.scored(db, event)
+            case Configured():
+                self.roster.configure(event)
+            case Ended():
+                self.roster.set(event.handles, ended=True)
+            case Removal():
+                self.removed(db, event)
+            case Tick():
+                self.watchlist.since = max(self.watchlist.since, event.since)
+                self.tick(db, event.now)
+
     def scored(self, db: sqlite3.Connection, batch: ScoredBatch) -> None:
         batch, late = late_trouble.split(batch)
-        handles, offsets, now = batch.handles, batch.offsets, batch.arrived
+        roster, now = self.roster, batch.arrived
         with self._changing(db, now):
-            words, age = batch.rows.records.dense(), self._rules.backfill_seconds * SECOND
+            peers = self._peer_watch()  # A new one starts from the roster before this batch.
             if late:
-                self._hear(late.handles[self.watchlist.table["heard"][late.handles] > 0], now)
+                roster.note_late(late)
+                live = late.handles[roster.table["heard"][late.handles] > 0]
+                roster.set(live, heard=now)
+                self._end_silences(live, now)
                 for trouble in late_trouble.find(late):
                     self._follow_late(db, trouble, now)
-            live_from = self._delays.note(db, handles, offsets, words[TIMESTAMP], now, age)
-            steady = self.watchlist.steady(handles, partial(self.are_muted, now=now))
-            last_times = self.latest.table["time"][handles]
-            last_values, turns = turning_points.find(words, offsets, steady, last_times, live_from)
-            self._hear(self.watchlist.live(handles, words, offsets, last_values, live_from), now)
-            if turns.shape[1]:
-                self._follow(batch, *turns)
-            self._compare(db, now, batch, late)
-            self.latest.remember(handles, words, last_values)
+                self._refresh_watches(self._changed.values())
+            age = self._rules.backfill_seconds * SECOND
+            found = turning_points.take_in(batch, roster, self.watchlist.table, age)
+            if len(found.new_habits):
+                delays.save(db, roster.table, roster.ids, found.new_habits)
+            self._watch_silence(found.heard)
+            self._end_silences(found.heard, now)
+            if len(found.turns):
+                self._follow(batch.rows, found.turns, now)
+            if peers:
+                if late:
+                    peers.note_late(late)
+                self._compare(db, peers, batch, now)
 
     def tick(self, db: sqlite3.Connection, now: int) -> None:
         """Act on what has not happened."""
         with self._changing(db, now, is_tick=True):
-            handles = self.watchlist.lapsing(now, partial(self.are_muted, now=now))
-            due = [self.anomalies.get(stream) for stream in self._names(handles)]
-            for incident in [
-                *filter(None, due),
-                *self.silences.values(),
-                *self.open["peer"].values(),
-            ]:
+            lapsing, silent = self.watchlist.due(self.roster.table, now)
+            due = filter(None, map(self.anomalies.get, self._names(lapsing)))
+            for incident in [*due, *self.silences.values(), *self.open["peer"].values()]:
                 self._note_mute(incident, now)
                 if resolution := self._lapse(incident, now):
                     self.resolve(incident, resolution, now)
-            if self._watches_silence:
-                self._open_silences(now)
-            self._compare(db, now)
+            heard = self.roster.table["heard"][silent].tolist()
+            for stream, since in zip(self._names(silent), heard, strict=True):
+                if not self._is_muted(stream):
+                    incident = self.begin(Incident(0, stream, "silence", since, "silence"))
+                    self._announce(incident, now)
+            if peers := self._peer_watch():
+                self._compare(db, peers, None, now)
 
     def removed(self, db: sqlite3.Connection, removal: Removal) -> None:
         with self._changing(db, removal.arrived):
@@ -107,76 +154,61 @@ class Tracker(Ledger):
                 for own in self.open.values():
                     if incident := own.get(stream):
                         self.resolve(incident, "removed", removal.arrived)
-                for table in (self._handles, self._policies):
-                    table.pop(stream, None)
-            self.watchlist.forget(removal.handles)
-            self.latest.forget(removal.handles)
-            self._delays.forget(db, removal.handles, removal.ids)
-            if self._peers:
-                self._peers.forget(removal.handles)
+        for stream in removal.ids:
+            for table in (self._handles, self._policies):
+                table.pop(stream, None)
+        self.roster.forget(removal.handles)
+        self.watchlist.table[removal.handles] = 0
+        delays.forget(db, removal.ids)
+        if self._peers:
+            self._peers.forget(removal.handles)
         if removal.is_erasure:  # Only now that receivers' news of the end is queued.
             with self._changing(db, removal.arrived):
                 self._grouper.forget(erasure.erase(db, removal.ids))
 
     def intervals(self, handles: Index) -> list[float]:
         """The seconds between each stream's last two points, or 0. Any thread may ask."""
-        steps = self._delays.table["step"]
-        own = np.where(handles < len(steps), steps.take(handles, mode="clip"), 0)
+        steps = self.roster.table["step"]
+        own = steps[np.where(handles < len(steps), handles, 0)]
         return [step / SECOND for step in own.tolist()]
 
-    def _hear(self, handles: Index, now: int) -> None:
-        watch = self.watchlist.table
-        if self._watches_silence:
-            self._watch_silence(handles[watch["heard"][handles] == 0])
-        watch["heard"][handles] = now
+    def _end_silences(self, handles: Index, now: int) -> None:
         if self.silences:
-            for stream in self._names(handles[watch["silence"][handles] > 0]):
+            for stream in self._names(handles[self.watchlist.table["silence"][handles] > 0]):
                 self.resolve(self.silences[stream], "recovered", now)
 
-    def _open_silences(self, now: int) -> None:
-        handles = self.watchlist.newly_silent(now)
-        heard = self.watchlist.table["heard"][handles].tolist()
-        overdue = zip(self._names(handles), heard, strict=True)
-        for stream, since in overdue:
-            if stream and not self._is_muted(stream, now):
-                incident = self.begin(Incident(0, stream, "silence", since, "silence"))
-                self._announce(incident, now)
-
-    def _follow(self, batch: ScoredBatch, owners: Index, turns: Index, before: Index) -> None:
-        """Row `turns[i]` is of the batch's stream `owners[i]`, and follows the time `before[i]`."""
-        rows, now = batch.rows, batch.arrived
-        streams = self._names(batch.handles[owners])
-        if (moment := self.schedule.at(now)).mask:
-            moment.mutes(streams)  # It remembers them, and one at a time is far slower.
-        names = "status", "is_anomaly", "ongoing", "flags", "entries"
-        reasons, keys = rows.records["reason"], rows.records["key"]
-        columns = [before.tolist(), *(rows.records[name][turns].tolist() for name in names)]
+    def _follow(self, rows: Rows, turns: Table, now: int) -> None:
+        streams, anomalies = self._names(turns["handle"]), self.anomalies
+        if self._moment.mask:
+            self._moment.mutes(streams)  # It remembers them, and one at a time is far slower.
         missing = int(Status.MISSING)  # An enum's member is slow to look up.
-        for stream, point, row, previous, status, alert, ongoing, flags, has_fields in zip(
-            streams, readings.read(rows, turns), turns.tolist(), *columns, strict=True
-        ):
-            incident, trouble = self.anomalies.get(stream), alert or ongoing
+        for stream, turn in zip(streams, turns.tolist(), strict=True):
+            handle, row, first_unseen, previous, codes, has_fields, is_finite = turn[:7]
+            point = Reading(*turn[7:]) if is_finite else Reading.of(*turn[7:])
+            alert, trouble = codes & ALERT_BIT != 0, codes & (ALERT_BIT | ONGOING_BIT)
+            flags, is_missing = codes >> FLAGS_SHIFT, codes & STATUS_MASK == missing
+            incident = anomalies.get(stream)
             if incident and incident.unseen:  # With fields, only calm rows lie between turns.
-                place = int(turns.searchsorted(row))
-                first = max(batch.offsets[owners[place]], turns[place - 1] + 1 if place else 0)
-                self.note_seen(incident, readings.reported(rows.run(first, row + (not trouble))))
+                calm_rows = rows.run(first_unseen, row + (not trouble))
+                self.note_seen(incident, readings.reported(calm_rows))
             if incident and incident.calm_since is not None:
-                if status != missing and (alert or not (ongoing or flags & HOLDING)):
+                if not is_missing and (alert or not (trouble or flags & HOLDING)):
                     incident.held, self._changed[incident.id] = False, incident
                 calm = point.time - incident.calm_since
                 if not incident.held and calm >= self.patience(incident) * SECOND:
                     self.resolve(incident, "recovered", now)
                     incident = None
-            if status == missing or not (incident or alert or (ongoing and not flags & SUPPRESSED)):
+            if is_missing or not (incident or alert or (trouble and not flags & SUPPRESSED)):
                 continue
             if has_fields:
                 peak = incident.peak if incident and not trouble else None
                 point = point.of_field(rows, row, peak.field if peak else None)
             interval = 0 if previous == NO_TIME else max(point.time - previous, 0)
             if incident is None:
-                reason, key = REASONS[reasons.item(row)], keys.item(row)
+                reason = REASONS[codes >> _REASON_SHIFT & 0xFF]
+                key = self.roster.table["key"].item(handle)
                 incident = self.begin(Incident.at(stream, point, reason, interval, key))
-                if reason == "shape":
+                if reason == "shape" and self._history:
                     incident.last_alike = last_alike(
                         self._history(), rows.records[row], point.field
                     )
@@ -193,7 +225,7 @@ class Tracker(Ledger):
         The points after it have come already, so it never ends an incident or is its latest.
         """
         (stream,) = self._names(np.array([trouble.handle]))
-        newest, step = self._delays.table[["newest", "step"]].item(trouble.handle)
+        newest, step = self.roster.table[["newest", "step"]].item(trouble.handle)
         step = min(step or trouble.step, trouble.step or step)
         began, last = trouble.points[0].time, trouble.points[-1].time
         new = Incident.at(stream, trouble.points[0], trouble.reason, step, trouble.key)
@@ -218,8 +250,6 @@ class Tracker(Ledger):
             self.resolve(new, "recovered", now)
         if live:
             self.anomalies[stream] = live
-        if stream in self.anomalies:
-            self._refresh_watch(self.anomalies[stream])
 
     def _resolved_during(
         self, db: sqlite3.Connection, stream: str, start: int, end: int
@@ -231,21 +261,16 @@ class Tracker(Ledger):
         found = incidents.resolved_during(db, stream, start, end)
         return found and self._changed.get(found.id, found)
 
+    def _peer_watch(self) -> PeerWatch | None:
+        if self._peers is None and self._rules.has_peers:
+            self._peers = PeerWatch(self._rules, self.roster, self._history)
+        return self._peers
+
     def _compare(
-        self,
-        db: sqlite3.Connection,
-        now: int,
-        batch: ScoredBatch | None = None,
-        late: ScoredBatch | None = None,
+        self, db: sqlite3.Connection, peers: PeerWatch, batch: ScoredBatch | None, now: int
     ) -> None:
-        if not self._rules.has_peers:
-            return
-        if self._peers is None:
-            times = self.latest.table["time"]
-            self._peers = PeerWatch(self._rules, self._table, times, self._settings_at, self._past)
-        if late:
-            self._peers.note_late(late)
-        for found in self._peers.take(batch, now, np.flatnonzero(self.watchlist.table["peer"])):
+        followed = np.array([*map(self._handle, self.open["peer"])], np.int64)
+        for found in peers.take(batch, now, followed):
             (stream,) = self._names(np.array([found.handle]))
             peer_trouble.follow(db, self, stream, found, now)
 
@@ -255,19 +280,12 @@ class Tracker(Ledger):
             return None if self.watchlist.table["silence_after"][handle] else "removed"
         if incident.kind == "peer" and not self._policy(incident.stream).peers_across:
             return "removed"
-        silent = self.watchlist.silent_for(handle, now)
+        heard, has_ended = (self.roster.table[name].item(handle) for name in ("heard", "ended"))
+        silent = now - max(heard, self.watchlist.since)
         if silent < self.patience(incident) * SECOND:
             return None
-        has_ended = self._has_ended(handle)
         is_overdue = has_ended or silent >= LOST_AFTER_INTERVALS * incident.interval
         if incident.calm_since is not None:
             return "recovered" if is_overdue or not incident.held else None
         is_lost = has_ended or silent >= LOST_AFTER_SECONDS * SECOND
         return "no_data" if is_lost and is_overdue else None
-
-    def _watch_silence(self, handles: Index) -> None:
-        if self._watches_silence and len(handles):
-            masks = self._rules.index.masks(self._table.ids(handles).tolist())
-            policies = map(self._rules.policy_of, masks)
-            waits = [own.silence_after or 0 for own in policies]
-            self.watchlist.table["silence_after"][handles] = waits

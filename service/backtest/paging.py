@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from colonnade.service.alerting import events, groups, incidents, outbox, query_cursors
+from colonnade.service.alerting import events, groups, outbox
 from colonnade.service.alerting.events import Event
 from colonnade.service.alerting.groups import Report
 from colonnade.service.alerting.incidents import Incident, format_time
@@ -24,17 +24,16 @@ from colonnade.service.alerting.peers.samples import MINUTE
 from colonnade.service.alerting.peers.watch import PeerWatch
 from colonnade.service.alerting.rules import Rules
 from colonnade.service.alerting.sections import MAX_DURATION_DAYS, Receiver
-from colonnade.service.alerting.tracker import Tracker
+from colonnade.service.alerting.tracker import Tracker, create_tables
 from colonnade.service.alerting.windows import MaintenanceWindow, Schedule
 from colonnade.service.backtest.periods import Integers
 from colonnade.service.backtest.results import Page, ReceiverCount
 from colonnade.service.backtest.shapes import ShapePage
 from colonnade.service.backtest.thinning import AFTER_GAP, BEFORE_GAP, HAS_PEERS, URGENT, Thinned
-from colonnade.service.live.follower import ScoredBatch
 from colonnade.service.live.ids import IdTable
-from colonnade.service.store.history import LATEST, History
+from colonnade.service.live.log_events import Configured, ScoredBatch
+from colonnade.service.store.history import LATEST
 from colonnade.service.store.rows import Rows
-from colonnade.service.store.segments import Segments
 from colonnade.service.types.clock import SECOND
 from colonnade.service.types.points import NO_TIME, Status
 from colonnade.service.types.settings import Settings, duration_seconds
@@ -43,7 +42,6 @@ LONGEST_STEP = 15 * SECOND  # Urgent points that are nearer than this may arrive
 
 _VERDICT_MINUTES = 14  # A comparison with peers is made within so many of its sample.
 _ANYONE = Receiver.model_validate({"webhook": "http://receiver.invalid"})
-_NO_HISTORY = History(Segments([]), ())
 _NEXT_DUE = f"SELECT min(json_extract(record, '$.due')) FROM {groups.TABLE} WHERE closed IS NULL"
 
 OnNews = Callable[[int, Incident | Report], None]  # Takes each notification, after its time.
@@ -81,16 +79,11 @@ class Paging:
         self._turns: dict[tuple[int, int], int] = {}  # By receiver, of what it holds as open.
 
         self._db = db = sqlite3.connect(":memory:")
-        for part in (incidents, groups, events, outbox, query_cursors):
-            for statement in part.SCHEMA:
-                db.execute(statement)
+        create_tables(db)
         for event in circumstances.events:
             events.insert(db, event, None, 0)
-        none = np.zeros(0, np.int64)
-        self._tracker = Tracker(
-            table, settings_of, lambda _: False, none, none, 0, lambda: _NO_HISTORY
-        )
-        self._peers = PeerWatch(rules, table, none, settings_of, None) if rules.has_peers else None
+        self._tracker, self._settings_of = Tracker(table, 0, None), settings_of
+        self._peers = PeerWatch(rules, self._tracker.roster, None) if rules.has_peers else None
         self._compared_until = 0
         self._tracker.schedule = Schedule(circumstances.windows)
         given = {name: getattr(rules, name) for name in Rules.model_fields}
@@ -114,6 +107,7 @@ class Paging:
     def follow(self, thinned: Sequence[Thinned], end: int) -> None:
         """Go through a period. No later point is earlier than `end`."""
         rows = Rows.join([each.rows for each in thinned])
+        self._begin_streams(rows)
         unlike = self._unlike_peers(rows, end)
         order = np.argsort(rows.records["timestamp"], kind="stable")
         rows = rows.take(order)
@@ -135,6 +129,13 @@ class Paging:
             self._now = tick
             self._tick()
         self._note_pages()
+
+    def _begin_streams(self, rows: Rows) -> None:
+        """Here a stream's key is its handle."""
+        roster, keys = self._tracker.roster, rows.records["key"]
+        roster.make_room()
+        new = np.unique(keys[roster.table["key"][keys] == 0])
+        roster.configure(Configured(new, new, [*map(self._settings_of, new.tolist())]))
 
     def _unlike_peers(self, rows: Rows, end: int) -> Integers:
         """The spans of time in which the tracker will find a stream unlike its peers.
@@ -185,7 +186,7 @@ class Paging:
         # The points that were thinned out must not pass for silence.
         has_value = own.records["status"] != Status.MISSING.value
         owners = own.records["key"][has_value]
-        self._tracker.watchlist.table["heard"][owners] = heard[order[has_value]]
+        self._tracker.roster.table["heard"][owners] = heard[order[has_value]]
         return stop
 
     def _tick(self) -> None:

@@ -16,6 +16,7 @@ from colonnade.service.live.erasure import Eraser
 from colonnade.service.live.expiry import Expiry
 from colonnade.service.live.follower import Follower
 from colonnade.service.live.ids import UNKNOWN, Ids
+from colonnade.service.live.log_events import Ended
 from colonnade.service.live.loop import Loop
 from colonnade.service.live.metrics import Level, Levels, LiveMetrics
 from colonnade.service.live.pauses import Pauses
@@ -68,7 +69,7 @@ class Core:
 
         scheduler = Scheduler()
         self.registry = registry = Registry(recovered.streams, recovered.progress, store.last_key)
-        self.follower = follower = Follower(store, registry, recovered.unfollowed)
+        self.follower = follower = Follower(store, registry, recovered)
         self.placement = Placement(registry, groups, scheduler, config.idle_after)
         self.recovery = Recovery(registry, self.placement, store)
         models = registry, self.placement, self.recovery, groups
@@ -76,6 +77,7 @@ class Core:
         policies = config.max_future, self.pauses, initial_settings
         writer = Writer(*models, scheduler, store, follower, metrics, *policies)
         self.loop = loop = Loop(scheduler, registry, self.placement, writer)
+        follower.release_ids = loop.release_ids
         self.restorer = Restorer(*models, loop, config.idle_after)
         snapshots = Snapshots(config, *models, loop, store, metrics)
         self.upkeep = upkeep = Upkeep(config, registry, store, follower, snapshots)
@@ -144,7 +146,8 @@ class Core:
     def idle(self, ids: Ids) -> None:
         """These streams have ended, so others may have their slots at once."""
         handles = self.registry.table.find(ids)
-        self.registry.state["ended"][handles[handles != UNKNOWN]] = True
+        self.registry.state["ended"][handles := handles[handles != UNKNOWN]] = True
+        self.follower.offer(0, Ended(handles))
 
     def loaded(self, handles: Index) -> NDArray[np.bool_]:
         return self.placement.loaded(handles)
@@ -254,4 +257,4 @@ async def _background(core: Core) -> AsyncIterator[None]:
         restoring.cancel()
         await asyncio.wait([restoring, *chores])
         await core.loop.drain()
-        await core.follower.catch_up()
+        await core.follower.catch_up(for_good=True)

@@ -75,6 +75,11 @@ class Loop:
             await asyncio.wait(results, timeout=left)
         return await self.run(ids, work)
 
+    def release_ids(self, handles: Handles) -> None:
+        """An id keeps its handle while it is a stream's, or a job or the follower needs it."""
+        free = self._registry.unstored(handles[~self.scheduler.is_busy(handles)])
+        self._registry.table.remove(self._writer.follower.unneeded(free))
+
     async def drain(self) -> None:
         while self._results:
             await asyncio.wait(self._results.values())
@@ -143,10 +148,10 @@ class Loop:
             self._forget(np.setdiff1d(unstored, [UNKNOWN]))
 
     def _forget(self, handles: Handles) -> None:
-        """These were deleted, or never committed. An id keeps its handle while a job needs it."""
+        """These were deleted, or never committed."""
         self._placement.release(handles)
         self._registry.clear(handles)
-        self._registry.table.remove(handles[~self.scheduler.is_busy(handles)])
+        self.release_ids(handles)
 
     def _wake(self) -> None:
         if not self._is_woken:

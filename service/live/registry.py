@@ -1,6 +1,6 @@
 """Every stream, loaded or not, as columns that a whole batch can be looked up in at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,8 +48,8 @@ _STATE = {
 class Registry:
     """A stream's handle, from `table`, indexes `settings`, `progress` and `state`.
 
-    An id has a handle while it is a stream's, or a job waits for it. Only the event loop changes
-    anything here. The arrays are replaced as they grow.
+    An id has a handle while it is a stream's, or a job or the follower needs it. Only the event
+    loop changes anything here. The arrays are replaced as they grow.
     """
 
     def __init__(self, streams: Sequence[StoredStream], progress: Table, last_key: int) -> None:
@@ -59,6 +59,7 @@ class Registry:
         self.progress: Table = np.full(1, UNSTARTED)
         self.state: dict[str, Table] = {name: np.full(1, blank) for name, blank in _STATE.items()}
         self.damaged: dict[int, Problem] = {}
+        self.on_configure: Callable[[Handles, Sequence[Settings]], None] = lambda *_: None
         self._last_key = last_key
         self._spare_keys = np.empty(0, np.int64)  # Of streams that were refused, or never stored.
         handles = self.enter(Ids.of(stream.id for stream in streams))
@@ -165,6 +166,7 @@ class Registry:
         self.state["repeats"][handles] = [own.repeated_timestamps for own in settings]
         self.state["learns"][handles] = [own.learning for own in settings]
         self.state["model"][handles] = [MODELS.index(own.model) for own in settings]
+        self.on_configure(handles, settings)
 
     def mark_deleted(self, handles: Handles) -> None:
         self.state["stored"][handles], self.state["deleted"][handles] = False, True

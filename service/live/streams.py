@@ -13,8 +13,9 @@ import numpy as np
 from colonnade.kernels.presets import PRESETS
 from colonnade.service.detect.snapshot import Snapshot
 from colonnade.service.live.config import Config
-from colonnade.service.live.follower import Follower, Removal
+from colonnade.service.live.follower import Follower
 from colonnade.service.live.ids import Ids
+from colonnade.service.live.log_events import Removal
 from colonnade.service.live.loop import Loop
 from colonnade.service.live.observer import Observer
 from colonnade.service.live.pauses import Pauses
@@ -283,7 +284,6 @@ class Streams:
         """Log them, and then tell the models that are loaded."""
         registry, placement = self.registry, self.placement
         by_key = {registry.key(handle): change for handle, change in changes.items()}
-        await self.follower.catch_up()  # Earlier points are judged by the earlier settings.
         await self._commit(partial(catalog.log_changes, changes=by_key), receipt)
         new = {h: c.arguments["settings"] for h, c in changes.items() if c.kind == CONFIGURE}
         registry.configure(np.array(list(new), np.int64), list(new.values()))
@@ -342,7 +342,6 @@ class Streams:
             registry.mark_deleted(handles)
             self.follower.offer(number, Removal(ids, handles, now, is_erasure))
 
-        await self.follower.catch_up()
         await store.remove(keys, ids, now, is_erasure, also, applied)
         for observer in self.observers:
             observer.forget(ids)

@@ -19,10 +19,11 @@ from colonnade.service.detect.model_slots import NoRoom
 from colonnade.service.live import late_points, replies
 from colonnade.service.live.admission import Admission
 from colonnade.service.live.batch import Batch, Converter, Write, is_large
-from colonnade.service.live.follower import Follower, ScoredBatch
+from colonnade.service.live.follower import Follower
 from colonnade.service.live.ids import Ids
 from colonnade.service.live.late_judge import LateJudge
 from colonnade.service.live.late_points import LatePoints
+from colonnade.service.live.log_events import Ended, ScoredBatch
 from colonnade.service.live.metrics import LiveMetrics
 from colonnade.service.live.pauses import Pauses
 from colonnade.service.live.placement import Demand, Placement, Unplaced, all_held, no_memory
@@ -181,7 +182,9 @@ class Writer:
         statuses = reply.records["status"]
         self.metrics.count_points(statuses)
         if made := batch.converted:
-            self.registry.state["ended"][batch.handles[made.ended]] = True  # Its points undid that.
+            if len(ended := batch.handles[made.ended]):
+                self.registry.state["ended"][ended] = True  # Its points undid that.
+                self.follower.offer(0, Ended(ended))
             await asyncio.to_thread(made.remember, statuses, scored.refused)
         self.metrics.stages.passed("commit", scored.since)
         ends = accumulate((0 if made else len(write.submission) for write in writes), initial=0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-from colonnade.service.store import marks, receipts
+from colonnade.service.store import marks, receipts, superseded
 from colonnade.service.store.blobs import pack_rows, unpack_rows
 from colonnade.service.store.errors import StoreError
 from colonnade.service.store.files import Files, unique_name
@@ -97,7 +97,8 @@ def remove(db: sqlite3.Connection, last: int, most: int) -> tuple[int, list[str]
         (last, most),
     ).fetchall()
     if found:
-        marks.set_dropped(db, max(number for _, _, number in found))
+        marks.set_dropped(db, dropped := max(number for _, _, number in found))
+        superseded.remove(db, dropped)
     moved = [receipt for _, riding, _ in found for receipt in receipts.load(riding)]
     receipts.insert(db, moved)
     return len(found), [file for file, _, _ in found if file], [receipt.key for receipt in moved]

@@ -30,6 +30,7 @@ from colonnade.service.store import (
     receipts,
     retention,
     segments,
+    superseded,
 )
 from colonnade.service.store.batches import Logged, Packed
 from colonnade.service.store.blobs import pack
@@ -65,7 +66,7 @@ Statements = Callable[[sqlite3.Connection], T]
 
 TAIL_ROOM = 1 << 22  # Points. A tail that outgrows it is moved.
 _LOG_SCHEMA = marks.LOG_SCHEMA + "".join(
-    each.SCHEMA for each in (batches, catalog, alerts, receipts, outages)
+    each.SCHEMA for each in (batches, catalog, alerts, receipts, outages, superseded)
 )
 _RIDING_BYTES = 256  # A receipt with a longer outcome goes straight to its table.
 _DELETED_AT_ONCE = 500  # Rows. Small transactions, so that commits of points slip in between.
@@ -77,6 +78,7 @@ class Recovered(NamedTuple):
     streams: list[catalog.StoredStream]
     progress: Table
     unfollowed: list[Logged]  # The batches that incidents do not yet reflect.
+    changes: list[superseded.Superseded]  # What streams were, before they changed among those.
 
 
 class Store:
@@ -160,7 +162,8 @@ class Store:
                 unfollowed += [batch] * (batch.id > self.followed)
                 self._receipts |= {receipt.key: receipt for receipt in batch.receipts}
                 self._last_batch = max(self._last_batch, batch.id)
-        return Recovered(streams, tally.finish(), unfollowed)
+            changes = superseded.read_after(recent, self.followed)
+        return Recovered(streams, tally.finish(), unfollowed, changes)
 
     def _files(self) -> tuple[Files, ...]:
         return self.snapshots, self._batch_files, self._segment_files

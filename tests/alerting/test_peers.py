@@ -5,15 +5,16 @@ import sqlite3
 import numpy as np
 import pytest
 
-from colonnade.service.alerting import events, groups, incidents, outbox, query_cursors
+from colonnade.service.alerting import incidents, outbox
 from colonnade.service.alerting.rules import Rules, RulesError
-from colonnade.service.alerting.tracker import Tracker
-from colonnade.service.live.follower import Removal, ScoredBatch
+from colonnade.service.alerting.tracker import Tracker, create_tables
 from colonnade.service.live.ids import Ids, IdTable
+from colonnade.service.live.log_events import Removal, ScoredBatch
 from colonnade.service.store.history import Window
-from colonnade.service.store.rows import Rows
+from colonnade.service.store.rows import Rows, places_in
 from colonnade.service.types.points import NO_TIME
 from colonnade.service.types.settings import Settings
+from support.tracking import start_of
 
 MINUTE = 60_000_000
 
@@ -27,6 +28,14 @@ class Log:
 
     def __init__(self):
         self.batches = []
+
+    def between(self, keys, firsts, stops):
+        rows = Rows.join(self.batches)
+        owners, positions = places_in(keys, rows.records["key"]), rows.records["position"]
+        own = np.flatnonzero(
+            (owners >= 0) & (positions >= firsts[owners]) & (positions < stops[owners])
+        )
+        return rows.take(own[owners[own].argsort(kind="stable")])
 
     def during(self, keys, start, end):
         times = (rows := Rows.join(self.batches)).records["timestamp"]
@@ -44,19 +53,20 @@ class Fleet:
         columns = np.broadcast_arrays(handles[:, None], at, values)
         self.points = [column[~np.isnan(values)] for column in columns]
         self.db, self.log, self.now = sqlite3.connect(":memory:"), Log(), 0
-        for part in (events, groups, incidents, outbox, query_cursors):
-            for statement in part.SCHEMA:
-                self.db.execute(statement)
+        create_tables(self.db)
         self.settings, self.last_times = Settings(**settings), np.full(self.table.capacity, NO_TIME)
         self.positions = np.zeros(self.table.capacity, np.int64)
         rules = [{"match": "p99", "peers_across": ["pod"]}]
         self.rules = Rules(notify=[{"webhook": "http://localhost"}], rules=rules)
         self.restart()
 
-    def restart(self):
-        known = np.zeros_like(self.last_times), self.last_times.copy()
-        functions = lambda _: self.settings, lambda _: False
-        self.tracker = Tracker(self.table, *functions, *known, self.now, lambda: self.log, abs)
+    def restart(self, waiting=()):
+        """Where tracking had come to, which may be before the end of the log."""
+        self.tracker = Tracker(self.table, self.now, lambda: self.log)
+        start = start_of(self.last_times[1:], self.positions[1:], self.settings)
+        for batch in reversed(waiting):
+            start.positions[batch.handles] = batch.rows.records["position"][batch.offsets[:-1]]
+        self.tracker.resume(self.db, start, self.rules)
         self.tracker.use(self.db, self.rules, self.now)
 
     def commit(self, chosen):
@@ -215,7 +225,8 @@ def test_incidents_are_the_same_in_any_batches_and_after_any_restart(step):
         for minute in range(140):
             at = restarted.points[1]
             waiting.append(restarted.commit((at >= minute) & (at < minute + 1)))
-            restarted.restart() if minute % 3 else restarted.tracker.rolled_back()
+            restarted.tracker.committed()
+            restarted.restart(waiting) if minute % 3 else restarted.tracker.rolled_back()
             if len(waiting) > behind:
                 restarted.tracker.scored(restarted.db, waiting.pop(0))
         assert restarted.story() == whole.story()

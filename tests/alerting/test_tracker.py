@@ -5,12 +5,12 @@ import sqlite3
 import numpy as np
 import pytest
 
-from colonnade.service.alerting import events, groups, incidents, outbox, query_cursors
+from colonnade.service.alerting import groups, incidents, outbox
 from colonnade.service.alerting.documents import IncidentDocument
 from colonnade.service.alerting.rules import Rules
-from colonnade.service.alerting.tracker import Tracker
-from colonnade.service.live.follower import Removal, ScoredBatch
+from colonnade.service.alerting.tracker import Tracker, create_tables
 from colonnade.service.live.ids import Ids, IdTable
+from colonnade.service.live.log_events import Configured, Ended, Removal, ScoredBatch
 from colonnade.service.store.history import Window
 from colonnade.service.store.rows import Rows
 from colonnade.service.types.points import (
@@ -23,6 +23,7 @@ from colonnade.service.types.points import (
     Status,
 )
 from colonnade.service.types.settings import Settings
+from support.tracking import start_of
 
 MINUTE = 60_000_000
 FLAGS = {"-": HOLDING, "=": ACCEPTED, "s": SUPPRESSED}
@@ -31,27 +32,23 @@ FLAGS = {"-": HOLDING, "=": ACCEPTED, "s": SUPPRESSED}
 class Watch:
     def __init__(self, step=1, **rule):
         self.db = sqlite3.connect(":memory:")
-        parts = events, groups, incidents, outbox, query_cursors
-        for statement in [each for part in parts for each in part.SCHEMA]:
-            self.db.execute(statement)
-        self.muted, self.ended, self.minute, self.step = set(), set(), 0, step
+        create_tables(self.db)
+        self.settings, self.minute, self.step = Settings(), 0, step
         self.last_time = NO_TIME
         self.rules = Rules(notify=[{"webhook": "http://localhost"}], rules=[rule])
         self.restart()
 
     def restart(self):
-        table, heard = IdTable(), np.array([0, self.minute > 0])
-        self.handles = table.add(Ids.of(["cpu"]))
-        now = self.minute * MINUTE
-        last_times = np.array([NO_TIME, self.last_time])
-        self.tracker = Tracker(table, self.settings, self.has_ended, heard, last_times, now, None)
+        table, now = IdTable(), self.minute * MINUTE
+        self.handles, self.tracker = table.add(Ids.of(["cpu"])), Tracker(table, now, None)
+        self.tracker.resume(
+            self.db, start_of([self.last_time], [self.minute], self.settings), self.rules
+        )
         self.tracker.use(self.db, self.rules, now)
 
-    def has_ended(self, handle):
-        return "cpu" in self.ended
-
-    def settings(self, handle):
-        return Settings(mute="cpu" in self.muted)
+    def mute(self, is_muted=True):
+        self.settings = Settings(mute=is_muted)
+        self.tracker.follow(self.db, Configured(self.handles, self.handles, [self.settings]))
 
     def feed(self, pattern, late=0, fields=None, values=9.0, expected=2.0, scores=0.6):
         """A point a step: `!` alerts, `~` is still in trouble, and `s` too but suppressed.
@@ -203,13 +200,13 @@ def test_trouble_that_outlasts_the_backfill_is_told():
 def test_muting_ends_a_page_but_not_its_incident_and_unmuting_tells_of_it_again(restarts):
     watch = Watch()
     watch.live("!~")
-    watch.muted.add("cpu")
+    watch.mute()
     if restarts:
         watch.restart()
     watch.live("~~~")
     assert watch.told() == [(1, "open"), (1, "muted")]
     assert [(one.resolution, one.muted) for one in watch.recorded()] == [(None, True)]
-    watch.muted.clear()
+    watch.mute(False)
     watch.live("~")
     assert watch.told()[2:] == [(1, "open")]
     assert [(one.resolution, one.muted) for one in watch.recorded()] == [(None, False)]
@@ -220,7 +217,7 @@ def test_muting_ends_a_page_but_not_its_incident_and_unmuting_tells_of_it_again(
 def test_an_incident_that_recovers_while_muted_is_not_told_again():
     watch = Watch()
     watch.live("!~")
-    watch.muted.add("cpu")
+    watch.mute()
     watch.live("~" + "." * 12)
     assert watch.told() == [(1, "open"), (1, "muted")]
     assert [(one.resolution, one.muted) for one in watch.recorded()] == [("recovered", True)]
@@ -230,20 +227,21 @@ def test_a_silence_that_outlasts_a_mute_is_told_again():
     watch = Watch(silence_after="5m")
     watch.live("..")
     watch.wait(6)
-    for change in (watch.muted.add, watch.muted.remove):
-        change("cpu")
+    for is_muted in (True, False):
+        watch.mute(is_muted)
         watch.wait(1)
     assert watch.told() == [(1, "open"), (1, "muted"), (1, "open")]
 
 
 @pytest.mark.parametrize(
     ("pattern", "ended", "minutes", "resolution"),
-    [("!.", (), 10, "recovered"), ("!~", (), 120, "no_data"), ("!~", {"cpu"}, 10, "no_data")],
+    [("!.", False, 10, "recovered"), ("!~", False, 120, "no_data"), ("!~", True, 10, "no_data")],
 )
 def test_an_incident_ends_when_its_stream_has_stopped(pattern, ended, minutes, resolution):
     watch = Watch()
     watch.live(pattern)
-    watch.ended.update(ended)
+    if ended:
+        watch.tracker.follow(watch.db, Ended(watch.handles))
     watch.wait(minutes - 1)
     assert watch.told() == [(1, "open")]
     watch.wait(1)

@@ -27,13 +27,23 @@ class Stored(NamedTuple):
 
 
 def read(
-    history: History, keys: Index, start: int, end: int = LATEST, most: int = LATEST
+    history: History,
+    keys: Index,
+    start: int,
+    end: int = LATEST,
+    most: int = LATEST,
+    stops: Index | None = None,
 ) -> Stored:
+    """With `stops`, only each stream's points before that position."""
     columns = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
     earliest = np.full(len(keys), LATEST)
     for rows in history.during(keys, start, end):
         if (most := most - len(rows)) < 0:
             raise TooManyError
+        if stops is not None:
+            rows = rows.where(
+                rows.records["position"] < stops[places_in(keys, rows.records["key"])]
+            )
         owners = places_in(keys, rows.records["key"])
         np.minimum.at(earliest, owners, rows.records["position"])
         columns.append((owners, rows.records["timestamp"].copy(), rows.records["value"].copy()))
@@ -42,14 +52,16 @@ def read(
     return Stored(*samples.from_points(owners, times, values, cadences), cadences, earliest > 0)
 
 
-def read_after(history: History, keys: Index, sets: Index, minute: int, limits: Table) -> Stored:
+def read_after(
+    history: History, keys: Index, stops: Index, sets: Index, minute: int, limits: Table
+) -> Stored:
     """All after this minute, and enough before it to judge by. Stream `i` is in set `sets[i]`.
 
     Nothing says how far apart their points are, so it looks further back until most have enough.
     """
     lead = _LEAD_MINUTES + int(limits["minutes"].max())
     while True:
-        found = read(history, keys, max((minute - lead) * MINUTE + 1, EARLIEST))
+        found = read(history, keys, max((minute - lead) * MINUTE + 1, EARLIEST), stops=stops)
         counts = np.diff(found.offsets)
         owners, is_lead = np.arange(len(keys)).repeat(counts), found.samples["minute"] <= minute
         is_short = np.bincount(owners, is_lead, len(keys)) < _LEAD_SAMPLES

@@ -5,7 +5,6 @@ as is one that others are joining or leaving in a rollout.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -36,9 +35,8 @@ def score(level: float) -> float:
     return float(1 - 0.5 ** (level**_SCORE_POWER))
 
 
-def limits_of(handles: Index, settings_of: Callable[[int], Settings]) -> Table:
+def limits_of(every: Table) -> Table:
     """A fleet's streams share a few objects of settings, so only those are read."""
-    every = [*map(settings_of, handles.tolist())]
     ids = np.fromiter(map(id, every), np.int64, len(every))
     _, firsts, kinds = np.unique(ids, return_index=True, return_inverse=True)
     return np.array([_limits(every[first]) for first in firsts.tolist()], LIMITS)[kinds]

@@ -16,13 +16,12 @@ from colonnade.service.alerting.peers.band import LEAST_PEERS
 from colonnade.service.alerting.peers.samples import CADENCE, MINUTE, NEVER, SAMPLE, Floats
 from colonnade.service.alerting.peers.sets import NO_SET, SetNumbers
 from colonnade.service.alerting.peers.verdicts import WINDOW_MINUTES
+from colonnade.service.alerting.roster import Roster
 from colonnade.service.alerting.rules import Rules
-from colonnade.service.live.follower import ScoredBatch
-from colonnade.service.live.ids import IdTable
+from colonnade.service.live.log_events import ScoredBatch
 from colonnade.service.store.history import History
 from colonnade.service.store.rows import Index, Table, offsets_of, opaque, places_in
 from colonnade.service.types.points import NO_TIME
-from colonnade.service.types.settings import Settings
 
 # A minute is over when enough peers are a minute past it, or when one is this far past it. That
 # is more than a sender's clock may be ahead.
@@ -57,11 +56,6 @@ _NEW_MEMBER = np.array((_UNKNOWN, NO_TIME, 0, NEVER, 0, 0), _MEMBER)
 _NEW_SET = np.array((NEVER, _ALWAYS, NEVER, 0, False), _SET)
 
 
-class Past(NamedTuple):
-    history: Callable[[], History]
-    keys_of: Callable[[Index], Index]  # By handle.
-
-
 class Verdicts(NamedTuple):
     """One stream's newly judged samples."""
 
@@ -85,22 +79,15 @@ _NO_POINTS = _Points(_NONE, _NONE, _NONE, _NONE, np.zeros(0))
 
 
 class PeerWatch:
-    """Without `past`, points must come in order of time across each set, to within 15 minutes."""
+    """Without `history`, points must come in order of time across each set, within 15 minutes."""
 
-    def __init__(
-        self,
-        rules: Rules,
-        table: IdTable,
-        last_times: Index,
-        settings_of: Callable[[int], Settings],
-        past: Past | None,
-    ) -> None:
-        """`last_times` and `settings_of` go by handle."""
-        self._table, self._settings_of, self._past = table, settings_of, past
+    def __init__(self, rules: Rules, roster: Roster, history: Callable[[], History] | None) -> None:
+        self._roster, self._history = roster, history
         self._numbers = SetNumbers(rules)
         self._members, self._sets = np.full(1, _NEW_MEMBER), np.full(1, _NEW_SET)
         self._kept, self._free_rows = np.zeros((1, _KEPT), SAMPLE), np.zeros(0, np.int64)
-        if past:
+        if history:
+            last_times = roster.table["time"]
             self._enrol(known := np.flatnonzero(last_times != NO_TIME))
             self._members["newest"][known] = last_times[known]
             self._sets["judged"] = self._over(self._members["newest"])
@@ -117,7 +104,7 @@ class PeerWatch:
 
     def note_late(self, late: ScoredBatch) -> None:
         """These points lie among their streams' others, so only history has them in order."""
-        if self._past and len((points := self._points_of(late)).handles):
+        if self._history and len((points := self._points_of(late)).handles):
             numbers = self._members["set"][points.handles]
             self._go_back(numbers, points.times[points.firsts])
             self._sets["floor"][numbers] = _ALWAYS
@@ -133,13 +120,12 @@ class PeerWatch:
             return []
         newest, lasts = members["newest"].copy(), points.times[points.ends - 1]
         numbers = members["set"][points.handles]
-        # Reading history may have taken in this batch already.
         is_new = (lasts > newest[points.handles]) | sets["is_unread"][numbers]
         self._go_back(numbers[is_new], points.times[points.firsts[is_new]])
         np.maximum.at(newest, points.handles, lasts)
         since, over = self._cursors(now), np.maximum(self._over(newest), sets["judged"])
         is_stale = (since < over) & (since < sets["floor"])
-        if not self._past:
+        if not self._history:
             since[is_stale], is_stale[:] = sets["floor"][is_stale], False
         found = self._advance(points, np.where(is_stale, over, since), over, followed)
         stale = np.flatnonzero(is_stale)
@@ -156,9 +142,9 @@ class PeerWatch:
         return _Points(*places, plain_array(times), plain_array(values))
 
     def _enrol(self, handles: Index) -> None:
-        self._members = _grown(self._members, self._table.capacity, _NEW_MEMBER)
+        self._members = _grown(self._members, self._roster.ids.capacity, _NEW_MEMBER)
         if len(new := handles[self._members["set"][handles] == _UNKNOWN]):
-            self._members["set"][new] = self._numbers.of(self._table.ids(new).tolist())
+            self._members["set"][new] = self._numbers.of(self._roster.ids.ids(new).tolist())
             self._sets = _grown(self._sets, self._numbers.stop, _NEW_SET)
 
     def _over(self, newest: Index) -> Index:
@@ -210,7 +196,7 @@ class PeerWatch:
         every, offsets = samples.extend(*kept, cadences, firsts, ends, points.times, points.values)
         found = []
         if is_due.any():
-            limits = verdicts.limits_of(handles, self._settings_of)
+            limits = verdicts.limits_of(self._roster.settings[handles])
             windows = _judge(every, offsets, own["set"], since, over, limits)
             found = _verdicts(handles, every, offsets, windows, since[own["set"]], followed)
             self._sets["judged"] = over
@@ -219,14 +205,16 @@ class PeerWatch:
 
     def _read(self, numbers: Index, since: Index, followed: Index) -> list[Verdicts]:
         """Take these sets' samples from history, and judge them from `since` on."""
-        assert self._past
+        assert self._history
         members, sets = self._members, self._sets
         handles = np.flatnonzero(np.isin(members["set"], numbers))
         handles = handles[np.argsort(members["set"][handles], kind="stable")]
-        owners, limits = members["set"][handles], verdicts.limits_of(handles, self._settings_of)
-        history, keys = self._past.history(), self._past.keys_of(handles)
+        owners, limits = members["set"][handles], verdicts.limits_of(self._roster.settings[handles])
+        streams = self._roster.table
+        # History may have batches that are yet to be followed.
+        keys, stops = streams["key"][handles].astype(np.int64), streams["position"][handles]
         every, offsets, cadences, _ = stored.read_after(
-            history, keys, owners, int(since[numbers].min()), limits
+            self._history(), keys, stops, owners, int(since[numbers].min()), limits
         )
         members["newest"][handles] = cadences["newest"]
         over = np.maximum(self._over(members["newest"]), sets["judged"])
