@@ -94,6 +94,14 @@ def test_json_meets_the_rules_and_what_is_not_scored_is_a_partial_success(tmp_pa
             own = [point(t, n, **began(s)) for s, t, n in restarting if t in seconds]
             http.post("/v1/metrics", json=request(sum_of("late", 2, True, *own)))
         assert [point["value"] for point in history(http, f"late{labels}")][:3] == [5, 50, 50]
+        for start, second, count in restarting[3::-1]:  # Each waits for the one before it.
+            own = point(second, count, **began(start))
+            http.post("/v1/metrics", json=request(sum_of("reversed", 2, True, own)))
+        assert [point["value"] for point in history(http, f"reversed{labels}")] == [5, 50, 50]
+        for second, count, start in ((20, 400, 12), (10, 150, 0)):
+            own = point(second, count, **began(start))
+            http.post("/v1/metrics", json=request(sum_of("first", 2, True, own)))
+        assert [point["value"] for point in history(http, f"first{labels}")] == [50]
 
         left_out = (
             {"name": "latency", "summary": {"dataPoints": [{}, {}]}},

@@ -2,7 +2,8 @@
 
 A rate needs the sample before, and a merged value the other members'. History holds only points,
 so a series that may get late samples keeps a few of its own: those before its gaps, and all the
-latest while it is out of order. A series that comes in order keeps none.
+latest while it is out of order. A series that comes in order keeps none, but for a
+first sample that has a start time.
 """
 
 import math
@@ -53,6 +54,7 @@ KEPT = np.dtype(
         ("firsts", "<i8"),  # Likewise, in the last places.
         ("times", "<i8", (KEPT_SAMPLES + KEPT_FIRSTS,)),
         ("samples", "<f8", (KEPT_SAMPLES + KEPT_FIRSTS,)),
+        ("starts", "<i8", (KEPT_SAMPLES + KEPT_FIRSTS,)),
     ]
 )
 
@@ -75,7 +77,7 @@ class _Known(NamedTuple):
     offsets: Integers
     times: Integers
     samples: Floats
-    starts: Integers  # 0 unless it is new.
+    starts: Integers  # 0 unless it is new or kept.
     is_new: NDArray[np.bool_]
 
 
@@ -93,7 +95,13 @@ def settle(before: Series, after: Series, kept: Series, new: Arrivals, now: int)
     owners = np.concatenate([holders, begun, firsts, new.owners])
     times = kept["times"][holders, slots], before["time"][begun], before["moved"][firsts], new.times
     samples = kept["samples"][holders, slots], lasts[begun], before["point"][firsts], new.samples
-    known, places, is_fresh = _gather(owners, np.concatenate(times), np.concatenate(samples), new)
+    starts = (
+        kept["starts"][holders, slots],
+        np.zeros(len(begun) + len(firsts), np.int64),
+        new.starts,
+    )
+    columns = map(np.concatenate, (times, samples, starts))
+    known, places, is_fresh = _gather(owners, *columns, len(owners) - len(new.owners))
     is_late = new.outcomes == LATE
     new.outcomes[is_late] = np.where(is_fresh[is_late], ABSORBED, REPEATED)
     new.outcomes[is_late & (new.samples.view(np.int64) == STALE_MARKER)] = STALE
@@ -108,10 +116,10 @@ def settle(before: Series, after: Series, kept: Series, new: Arrivals, now: int)
 
 
 def _gather(
-    owners: Integers, times: Integers, samples: Floats, new: Arrivals
+    owners: Integers, times: Integers, samples: Floats, starts: Integers, first_new: int
 ) -> tuple[_Known, Integers, NDArray[np.bool_]]:
-    """The columns end with `new`. Also the place of each of those or -1, and whether it is news."""
-    order, first_new = np.lexsort((times, owners)), len(owners) - len(new.owners)
+    """Also the place of each sample from `first_new` on, or -1, and whether it is news."""
+    order = np.lexsort((times, owners))
     owners, times, samples = owners[order], times[order], samples[order]
     is_first = (np.diff(owners, prepend=-1) != 0) | (np.diff(times, prepend=-1) != 0)
     # A failed scrape does not end its series.
@@ -121,7 +129,7 @@ def _gather(
     places[order] = np.where(np.isnan(samples), -1, np.cumsum(is_taken) - 1)
     is_fresh[order] = is_first
     offsets = offsets_of(np.bincount(owners[is_taken], minlength=owners[-1] + 1))
-    taken, starts = order[is_taken], np.concatenate([np.zeros(first_new, np.int64), new.starts])
+    taken = order[is_taken]
     known = _Known(offsets, times[is_taken], samples[is_taken], starts[taken], taken >= first_new)
     return known, places[first_new:], is_fresh[first_new:]
 
@@ -144,11 +152,12 @@ def _make_points(
             else:
                 own, slot = kept[owner], KEPT_SAMPLES + kept[owner]["firsts"] % KEPT_FIRSTS
                 own["times"][slot], own["samples"][slot] = time, new.samples[row]
+                own["starts"][slot] = new.starts[row]
                 own["firsts"] += 1
             if is_earlier and at + 1 < known.offsets[owner + 1] and not known.is_new[at + 1]:
                 following = known.times[at + 1]
                 if following <= one["moved"] and following - time <= max(_NEAR_MS, 2 * step):
-                    owed[row] = _rate_since(known, at + 1)
+                    owed[row] = _rate_since(known, owner, at + 1)
             continue
         if owner >= stop:
             first, stop, leader = members_of(series, owner)
@@ -174,17 +183,20 @@ def _make_points(
 
 
 @inline
-def _rate_since(known: _Known, at: int) -> float:
+def _rate_since(known: _Known, owner: int, at: int) -> float:
     time, span = known.times[at], known.times[at] - known.times[at - 1]
     age = time - known.starts[at] if known.starts[at] else 0
-    return rate_of(known.samples[at], known.samples[at - 1], span, age, span)
+    # The span may have holes in it, so it is the usual step only if the next is no shorter.
+    is_last = at + 1 == known.offsets[owner + 1]
+    usual = span if is_last else min(span, known.times[at + 1] - time)
+    return rate_of(known.samples[at], known.samples[at - 1], span, age, usual)
 
 
 @jit
 def _rate(known: _Known, owner: int, at: int) -> float:
     """Since the sample before. If none is known near it, until the sample after."""
-    back = _rate_since(known, at) if at > known.offsets[owner] else np.nan
-    ahead = _rate_since(known, at + 1) if at + 1 < known.offsets[owner + 1] else np.nan
+    back = _rate_since(known, owner, at) if at > known.offsets[owner] else np.nan
+    ahead = _rate_since(known, owner, at + 1) if at + 1 < known.offsets[owner + 1] else np.nan
     if math.isnan(back) or math.isnan(ahead):
         return ahead if math.isnan(back) else back
     since, until = known.times[at] - known.times[at - 1], known.times[at + 1] - known.times[at]
@@ -263,22 +275,25 @@ def _keep(
             last_late[owner] = row
     for owner, one in enumerate(before):
         if last_late[owner] >= 0 and one["time"] != NEVER:
-            _put(kept[owner], one["time"], np.nan if one["ended"] else one["sample"], now)
+            _put(kept[owner], one["time"], np.nan if one["ended"] else one["sample"], 0, now)
     for row, owner in enumerate(new.owners):
-        if kept[owner]["disordered"] > now - DISORDER_MS:
-            _put(kept[owner], new.times[row], new.samples[row], now)
+        if kept[owner]["disordered"] > now - DISORDER_MS or (
+            new.follow_gaps[row] and new.starts[row]
+        ):
+            _put(kept[owner], new.times[row], new.samples[row], new.starts[row], now)
     for row, owner in enumerate(new.owners):
         if row == first_late[owner] or row == last_late[owner]:
-            _put(kept[owner], new.times[row], new.samples[row], now)
+            _put(kept[owner], new.times[row], new.samples[row], new.starts[row], now)
         if new.follow_gaps[row] and places[row] > known.offsets[owner]:
-            _put(kept[owner], known.times[places[row] - 1], known.samples[places[row] - 1], now)
+            at = places[row] - 1
+            _put(kept[owner], known.times[at], known.samples[at], known.starts[at], now)
 
 
 @jit
-def _put(own: np.void, time: int, sample: float, now: int) -> None:
+def _put(own: np.void, time: int, sample: float, start: int, now: int) -> None:
     for slot in range(min(own["count"], KEPT_SAMPLES)):
         if own["times"][slot] == time:
             return
     slot = own["count"] % KEPT_SAMPLES
-    own["times"][slot], own["samples"][slot] = time, sample
+    own["times"][slot], own["samples"][slot], own["starts"][slot] = time, sample, start
     own["count"], own["arrived"] = own["count"] + 1, now

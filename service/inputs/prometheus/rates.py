@@ -87,6 +87,7 @@ def convert(
             is_leap = one["time"] != NEVER and time - one["time"] > GAP_INTERVALS * one["interval"]
             if one["time"] == NEVER and one["merge"] == ALONE and one["counter"]:
                 one["moved"], one["point"] = time, samples[row]
+                is_leap = starts[row] > 0  # Earlier samples may follow, and need its start.
             has_value = _advance(series, owner, time, samples[row], starts[row])
             outcomes[row], follow_gaps[row] = ABSORBED, is_leap and not is_plain
             if one["merge"] == ALONE:
