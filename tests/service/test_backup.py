@@ -109,7 +109,7 @@ def test_a_failed_backup_keeps_the_last_good_one(server, tmp_path):
 def test_a_backup_of_a_damaged_folder_is_refused_and_names_the_file(server, tmp_path):
     path = tmp_path / "b.tar"
     path.write_text("yesterday")
-    post(server.http, "spoiled", times_until(200), faulty(200))
+    post(server.http, "spoiled", times_until(200, ago=86_400), faulty(200))  # Before any dry run.
     with closing(sqlite3.connect(server.data_dir / "log.db")) as db:
         saved = "SELECT key FROM streams WHERE id = 'spoiled' AND covered = 200"
         [(key,)] = eventually(lambda: db.execute(saved).fetchall())
@@ -168,7 +168,7 @@ def test_rules_are_checked_tried_and_reloaded(server):
     shown = colonnade("rules", "check", propose("down"), "--series", 'merged_total{pod="a"}')
     assert shown.stdout.startswith("stream: merged_total\ncounter: True\nmerge: mean\n")
     tried = colonnade("rules", "dry-run", propose("down"), "--last", "5m", *server.address)
-    assert tried.stdout.splitlines()[-1].split() == ["1", "0", "cpu"]
+    assert tried.stdout.splitlines()[-1].split() == ["1", "0", "cpu"] and "0 pages" in tried.stdout
     assert direction() == "both"
     assert colonnade("rules", "reload", *server.address).exit_code == 0
     assert direction() == "down"

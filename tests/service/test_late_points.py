@@ -259,24 +259,33 @@ def test_a_backfill_after_live_data_is_learned_by_relearn(http):
 
 
 def test_they_survive_a_kill_a_backup_and_a_replay(tmp_path):
-    streams, late = generated(), np.split(OUTAGE[1], 4)
+    streams, late = generated(), np.split(OUTAGE[1], 5)
 
     def stored(http):
         return [history(http, name) for name in streams], incidents(http)
 
+    with serving(tmp_path / "steady") as http:
+        send(http, streams, OUTAGE[0], late[4], late[3], late[1], late[0])
+        expected = stored(http)
+        send(http, streams, late[2])
+        whole = stored(http)
     with Server(tmp_path / "killed") as server:
-        send(server.http, streams, OUTAGE[0], late[3], late[0])
-        before = stored(server.http)
+        send(server.http, streams, OUTAGE[0], late[4], late[3])
         server.kill()
     with serving(tmp_path / "killed") as http:
-        assert stored(http) == before
-        send(http, streams, *late[:3])
-        before = stored(http)
+        send(http, streams, late[3], late[1], late[0])
+        assert stored(http) == expected
         (tmp_path / "backup").write_bytes(http.get("/v1/backup").raise_for_status().content)
-    assert [alerts(each) for each in before[0]] == [[start for start, _ in FAULTS]] * len(streams)
     assert not colonnade("restore", tmp_path / "backup", "--data-dir", tmp_path / "data").exit_code
     with serving(tmp_path) as http:
-        assert stored(http) == before
+        assert stored(http) == expected
+        # The steady server's shadows went on from where they were, and these are made again.
+        send(http, streams, late[2])
+        for ours, theirs in zip(stored(http)[0], whole[0], strict=True):
+            assert alerts(ours) == alerts(theirs) == [start for start, _ in FAULTS]
+            assert [one["ongoing"] for one in ours] == [one["ongoing"] for one in theirs]
+            scores = [[one["anomaly_score"] for one in each] for each in (ours, theirs)]
+            assert scores[0] == pytest.approx(scores[1], abs=0.15)
         times, values = np.append(TIMES[OUTAGE[0]], TIMES[-1] + 10), np.append(LEVEL[OUTAGE[0]], 99)
         assert (
             scores_of(post(http, "level", times[-1:], values[-1:])) == detected(times, values)[-1:]
