@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from colonnade.service.client import Client, ServiceError
+    from colonnade.service.client.client import Client
+    from colonnade.service.client.connection import ServiceError
     from colonnade.service.detect.detector import Detector, Result
     from colonnade.service.detect.detector_set import DetectorSet
     from colonnade.service.detect.region import Region
@@ -27,12 +28,12 @@ __version__ = "0.2.0"
 
 # Loaded on first use, so that the command line starts without Numba.
 _HOMES = {
-    "Client": "colonnade.service.client",
+    "Client": "colonnade.service.client.client",
     "Detector": "colonnade.service.detect.detector",
     "DetectorSet": "colonnade.service.detect.detector_set",
     "Region": "colonnade.service.detect.region",
     "Result": "colonnade.service.detect.detector",
-    "ServiceError": "colonnade.service.client",
+    "ServiceError": "colonnade.service.client.connection",
     "evaluate": "colonnade.service.tables.evaluate",
     "score_dataset": "colonnade.service.tables.dataset",
     "score_table": "colonnade.service.tables.table",

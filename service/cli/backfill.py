@@ -26,7 +26,8 @@ def backfill(
     import httpx
 
     from colonnade.service.alerting.incidents import format_time
-    from colonnade.service.client import Client, ServiceError
+    from colonnade.service.client.client import Client
+    from colonnade.service.client.connection import ServiceError
     from colonnade.service.inputs.prometheus.backfill import read_history
     from colonnade.service.outbound import client_options
     from colonnade.service.types.settings import duration_seconds

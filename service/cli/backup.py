@@ -62,7 +62,7 @@ def restore(
 def _download(url: str, api_key: str | None, allow_damage: bool, target: IO[bytes]) -> None:
     import httpx
 
-    from colonnade.service.client import _refusal
+    from colonnade.service.client.connection import refusal
     from colonnade.service.outbound import client_options
 
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
@@ -76,7 +76,7 @@ def _download(url: str, api_key: str | None, allow_damage: bool, target: IO[byte
         ):
             if not response.is_success:
                 response.read()
-                fail(str(_refusal(response)))
+                fail(str(refusal(response)))
             for chunk in response.iter_bytes():
                 target.write(chunk)
     except (httpx.HTTPError, httpx.InvalidURL) as error:

@@ -53,7 +53,8 @@ app.command()(dry_run)
 @user_errors()
 def reload(url: Url = DEFAULT_URL, api_key: ApiKey = None) -> None:
     """Have a running server read its rules file again."""
-    from colonnade.service.client import Client, ServiceError
+    from colonnade.service.client.client import Client
+    from colonnade.service.client.connection import ServiceError
 
     with user_errors(ServiceError), Client(url, api_key, timeout=3600, retry_for=3) as client:
         applied = client.request("POST", "/v1/rules/reload").json()

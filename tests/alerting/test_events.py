@@ -3,7 +3,7 @@
 import time
 from datetime import datetime
 
-from colonnade.service.client import Client
+from colonnade.service.client.client import Client
 from colonnade.service.store import archive
 from support.fleet import faulty, incidents, post, rules_file, times_until
 from support.server import Server, eventually, serving

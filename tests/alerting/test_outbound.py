@@ -12,7 +12,7 @@ from colonnade.service.alerting import payloads
 from colonnade.service.alerting.incidents import Incident
 from colonnade.service.alerting.rules import RulesError
 from colonnade.service.alerting.sections import Receiver
-from colonnade.service.client import Client
+from colonnade.service.client.client import Client
 from colonnade.service.outbound import proxy_for
 from support.fleet import faulty, post, rules_file, scraped, times_until
 from support.server import eventually, serving

@@ -14,7 +14,7 @@ from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 
 from colonnade import Client, Detector, ServiceError
-from colonnade.service import client as client_module
+from colonnade.service.client import connection
 from support.fleet import times_until
 from support.server import Server
 from support.streams import detected, scores_of, signal
@@ -117,7 +117,7 @@ def test_retries_keep_their_key_and_honour_retry_after(server, monkeypatch):
         return response
 
     monkeypatch.setattr(httpx.HTTPTransport, "handle_request", unreliable)
-    monkeypatch.setattr(client_module.time, "sleep", pauses.append)
+    monkeypatch.setattr(connection.time, "sleep", pauses.append)
     with Client(server.url, KEY) as client:
         assert len(client.score("retried", [1, None, {"x": np.float32(2)}])) == 3
         assert len(keys) == 3 and len(set(keys)) == 1

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from colonnade.service.bench.service.figures import Figure, Run
-from colonnade.service.client import Client
+from colonnade.service.client.client import Client
 from colonnade.service.types.labels import NAME, parse_series
 
 STEP_SECONDS, FIRST_TIME = 300, 1_700_000_000

@@ -14,7 +14,7 @@ import yaml
 
 from colonnade.service.bench.service.figures import Figure, Run
 from colonnade.service.bench.service.server import ServerProcess
-from colonnade.service.client import Client
+from colonnade.service.client.client import Client
 
 STREAMS, AGE, ROUNDS, STEP_SECONDS = 10_000, 150, 20, 2
 TAUGHT_AT_ONCE = 10

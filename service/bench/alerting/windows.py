@@ -14,7 +14,7 @@ import yaml
 
 from colonnade.service.bench.service.figures import Figure, Run
 from colonnade.service.bench.service.server import ServerProcess
-from colonnade.service.client import Client
+from colonnade.service.client.client import Client
 
 STREAMS, JOBS, WINDOWS_A_RULE = 100_000, 2000, 10
 RULE_COUNTS = (0, 10, 100)
