@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -28,6 +29,8 @@ from colonnade.service.types.zones import zone_names
 
 USUAL_LENGTH = 3600 * SECOND  # Of an incident that has no end.
 MOST_CELLS = 1_000_000
+
+Spans = tuple[Integers, Integers]  # Starts and ends.
 
 _DAY = 86_400 * SECOND
 _WHEN = r"( (at|on|date|time|timestamp|utc|gmt|local|s|ms))*"
@@ -137,7 +140,7 @@ def _read(sheet: Sheet, options: ReadOptions) -> list[Known]:
         wanted = "a heading `start`, and may have `end`, `match` and `name`"
         raise ReadError(f"it needs {wanted}; {listed(samples)}")
     end = [sample for sample in _headed(samples, _END) if sample.text]
-    starts, ends = _spans(sheet, samples, start, end, options)
+    starts, ends = _in_either_order(partial(_spans, sheet, samples, start, end), options)
     lines = np.concatenate([block.lines for block in sheet.blocks()]).tolist()
     titles, matches = (_texts(sheet, _headed(samples, each)) for each in (_NAME, _MATCH))
     known = list(map(Known, titles, starts.tolist(), ends.tolist(), matches))
@@ -165,21 +168,13 @@ def _headed(samples: list[Sample], patterns: Sequence[str]) -> list[Sample]:
     return list(found)
 
 
-def _spans(
-    sheet: Sheet,
-    samples: list[Sample],
-    start: list[Sample],
-    end: list[Sample],
-    options: ReadOptions,
-) -> tuple[Integers, Integers]:
+def _in_either_order(read: Callable[[ReadOptions], Spans], options: ReadOptions) -> Spans:
     """Incidents keep no rhythm that could tell 1 February from 2 January, so both are tried."""
     orders: list[DateOrder] = ["day-first", "month-first"]
     readings, faults = [], []
     for order in [options.date_order] if options.date_order else orders:
         try:
-            readings.append(
-                _spans_as(sheet, samples, start, end, replace(options, date_order=order))
-            )
+            readings.append(read(replace(options, date_order=order)))
         except ReadError as error:
             faults.append(error)
     if not readings:
@@ -189,13 +184,13 @@ def _spans(
     return readings[0]
 
 
-def _spans_as(
+def _spans(
     sheet: Sheet,
     samples: list[Sample],
     start: list[Sample],
     end: list[Sample],
     options: ReadOptions,
-) -> tuple[Integers, Integers]:
+) -> Spans:
     """A date alone is its whole day. An end that is only a time of day follows its start."""
 
     def read(columns: list[Sample]) -> tuple[Integers, bool]:
