@@ -23,7 +23,7 @@ from colonnade.service.alerting.sections import (
     Section,
     named,
 )
-from colonnade.service.types.labels import NAME, Labels, Selector, labels_of, stream_id
+from colonnade.service.types.labels import NAME, Labels, Selector, label_name, labels_of, stream_id
 from colonnade.service.types.scopes import Scope, ScopeIndex, members
 from colonnade.service.types.settings import Settings, duration_seconds
 
@@ -74,6 +74,12 @@ class Rule(Section):
     def _check_settings(cls, settings: dict[str, Any]) -> dict[str, Any]:
         Settings.parse(settings)
         return settings
+
+    @field_validator("drop_labels", "group_by", "peers_across")
+    @classmethod
+    def _add_otlp_names(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        """`k8s.pod.name` arrives as it is by remote write, and as `k8s_pod_name` by OTLP."""
+        return names and tuple(dict.fromkeys([*names, *map(label_name, names)]))
 
     @model_validator(mode="after")
     def _check_dropped_labels(self) -> Self:

@@ -1,6 +1,7 @@
 """A backtest: history is read, scored and tracked a period at a time, all three at once."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -12,6 +13,8 @@ import numpy as np
 from colonnade.kernels.devices import choose_device
 from colonnade.kernels.threads import core_count
 from colonnade.service.alerting.incidents import format_time
+from colonnade.service.alerting.peers.band import LEAST_PEERS
+from colonnade.service.alerting.peers.sets import keys_of
 from colonnade.service.alerting.rules import Rules
 from colonnade.service.backtest.paging import Circumstances, OnNews, Paging
 from colonnade.service.backtest.periods import Integers, Period
@@ -100,7 +103,7 @@ class Backtest:
             receivers=paging.receivers,
             pages=paging.pages,
             tuning=self._tune(budget.allowed(end - start)) if budget and tally.points else None,
-            notes=fleet.notes(),
+            notes=fleet.notes() + _too_few_peers(self._rules, fleet.table),
         )
 
     def _tune(self, allowed: int) -> Tuning:
@@ -202,6 +205,19 @@ class _Tally:
                 stream = fleet.table.name(handle)
                 counts.append(StreamCount(stream=stream, alerts_before=now, alerts_after=then))
         return counts, changed
+
+
+def _too_few_peers(rules: Rules, table: IdTable) -> list[str]:
+    """One label that `peers_across` lacks leaves each stream in a set of its own."""
+    streams = table.ids(table.handles()).tolist() if rules.has_peers else []
+    sizes = Counter(keys := keys_of(rules, streams))
+    pairs = zip(streams, keys, strict=True)
+    if not (few := [stream for stream, key in pairs if key and sizes[key] < LEAST_PEERS]):
+        return []
+    return [
+        f"{len(few):,} of the streams, such as {min(few)}, have too few peers to be compared. "
+        f"It takes {LEAST_PEERS}, and `peers_across` must name every label in which they differ"
+    ]
 
 
 def _with_sensitivity(

@@ -26,10 +26,10 @@ from colonnade.service.inputs.histograms.buckets import (
     Snapshot,
     Temporality,
 )
-from colonnade.service.inputs.otlp_resources import Resources, Source, label_name
+from colonnade.service.inputs.otlp_resources import Resources, Source
 from colonnade.service.inputs.prometheus.labelled import STALE, LabelledSamples, series_key
 from colonnade.service.inputs.prometheus.protobuf import count_nested, nested
-from colonnade.service.types.labels import NAME
+from colonnade.service.types.labels import NAME, label_name
 from colonnade.service.types.problems import quote, too_large
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"

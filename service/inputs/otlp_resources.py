@@ -8,13 +8,11 @@ which they differ is a label of that metric, except for the resource that had th
 
 import asyncio
 import logging
-import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import chain
 from threading import Lock
 from time import time
@@ -24,7 +22,7 @@ from prometheus_client import Counter
 
 from colonnade.service.inputs.prometheus.labelled import digest
 from colonnade.service.live.core import Core
-from colonnade.service.types.labels import NAME, stream_id
+from colonnade.service.types.labels import NAME, label_name, stream_id
 from colonnade.service.types.problems import quote
 
 log = logging.getLogger(__name__)
@@ -162,11 +160,6 @@ class Resources:
         for number in chain.from_iterable(moved.values()):
             del sources[number]
         return moved
-
-
-@lru_cache(4096)
-def label_name(attribute: str) -> str:
-    return re.sub(r"[^a-zA-Z0-9_]|^(?=[0-9])", "_", attribute)
 
 
 def _label_of(source: Source, splits: list[_Split]) -> tuple[str, str] | None:

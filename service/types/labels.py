@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Self
 
 NAME = "__name__"
@@ -86,6 +87,12 @@ def exported(stream: str, own: Labels) -> dict[str, str]:
             name = f"exported_{name}"
         result[name] = value
     return result
+
+
+@lru_cache(4096)
+def label_name(attribute: str) -> str:
+    """What an OpenTelemetry attribute, such as `k8s.pod.name`, is called in an id."""
+    return re.sub(r"[^a-zA-Z0-9_]|^(?=[0-9])", "_", attribute)
 
 
 def is_label_name(text: str) -> bool:

@@ -3,6 +3,7 @@
 import gzip
 import json
 import time
+from itertools import product
 
 from google.rpc.status_pb2 import Status
 from opentelemetry.exporter.otlp.proto.http import Compression
@@ -12,7 +13,7 @@ from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMet
 from opentelemetry.sdk.resources import Resource
 
 from colonnade.service.inputs import otlp
-from support.fleet import history, rules_file, scraped, stream_ids
+from support.fleet import history, incidents, rules_file, scraped, stream_ids
 from support.remote_write import nested
 from support.server import Server, serving
 
@@ -224,3 +225,33 @@ def test_exports_that_come_out_of_order_are_all_kept(tmp_path):
         depths, rates = ([p["value"] for p in history(http, one)] for one in stream_ids(http))
     assert depths == [0, 10, 30, 60, 100, 150, 210]
     assert rates == [1, 2, 3, 4, 4, 6]  # The fifth overtook two, so it is the mean of three.
+
+
+def test_pods_that_export_at_their_own_times_are_peers(tmp_path):
+    rule = {"peers_across": ["instance", "k8s.pod.name"]}
+    with serving(
+        tmp_path, rules=rules_file(tmp_path, rule, resource_labels=["k8s.pod.name"])
+    ) as http:
+        for minute, pod in product(range(14), range(5)):
+            second, rate = 60 * minute + 11 * pod, 40 if pod == 2 else 10
+            since = {"startTimeUnixNano": f"{START + second - 60}000000000"}
+            total, delta = point(second, rate * second), point(second, rate * 60, **since)
+            own = {"service.instance.id": f"id-{pod}", "k8s.pod.name": f"pod-{pod}"}
+            export = resource(own, "depth", gauge(second, rate))
+            export["scopeMetrics"][0]["metrics"] += [
+                {
+                    "name": name,
+                    "sum": {
+                        "aggregationTemporality": kind,
+                        "isMonotonic": True,
+                        "dataPoints": [one],
+                    },
+                }
+                for name, kind, one in (("total", 2, total), ("delta", 1, delta))
+            ]
+            assert not send(http, export)
+        labels = 'instance="id-2",k8s_pod_name="pod-2"'
+        assert {one["summary"] for one in incidents(http)} == {
+            f"{name}{{{labels}}}: unlike its 4 peers, 40 where about 10 was expected"
+            for name in ("depth", "total", "delta")
+        }

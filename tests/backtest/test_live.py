@@ -150,7 +150,7 @@ def test_the_pages_are_those_of_the_live_server(live):
     rules = live.rules.model_dump(mode="json", exclude_defaults=True)
     before = [live.http.get(f"/v1/{what}").json() for what in ("incidents", "streams")]
     found = live.http.post("/v1/rules/dry-run", json=rules).raise_for_status().json()
-    assert listed(found["pages"]) == live.told
+    assert listed(found["pages"]) == live.told and not found["notes"]
     assert [live.http.get(f"/v1/{what}").json() for what in ("incidents", "streams")] == before
 
     def pages(receiver, stream):
@@ -179,6 +179,12 @@ def test_other_rules_page_for_what_a_least_change_kept_quiet(live):
     assert run.pages[0].streams == [SLIGHT] and run.receivers[0].name == "any receiver"
     assert run.changed_streams == 1 and run.alerts_after > run.alerts_before
     assert run.not_simulated == ["keep"] and run.points < 14 * (MINUTES - 175)
+
+
+def test_peers_that_a_rule_leaves_alone_are_named(live):
+    rules = Rules.parse({"rules": [{"match": "busy", "peers_across": ["job"]}]})
+    [note] = backtest(live, rules).notes
+    assert note.startswith(f"5 of the streams, such as {PODS[0]}, have too few peers")
 
 
 def test_a_budget_gives_the_most_sensitive_setting_within_it(live, monkeypatch):
