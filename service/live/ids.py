@@ -1,8 +1,8 @@
 """Ids as bytes in columns, and the table that turns each into an integer handle.
 
 Ids come from outside, so the hash is SipHash-1-3 under a key that only this process knows, and a
-match is always confirmed byte for byte. A sender mostly lists its streams in the order in which it
-first sent them, so the handle after the last one found is tried before any hash.
+match is always confirmed byte for byte. A sender mostly lists its streams in the same order each
+time, so the id that came next last time is tried before any hash.
 """
 
 import secrets
@@ -105,6 +105,12 @@ class _Arrays(NamedTuple):
     buckets: Integers
     spans: Integers  # By handle, in the arena; 0 for a vacant one.
     arena: Bytes
+    successors: NDArray[np.int32]  # By handle: the one found after it. Any reader may change it.
+
+    @classmethod
+    def empty(cls, buckets: int, handles: int, size: int) -> Self:
+        tables = np.zeros(buckets, np.int64), np.zeros(handles, np.int64), np.zeros(size, np.uint8)
+        return cls(*tables, np.zeros(handles, np.int32))
 
 
 class IdTable:
@@ -117,7 +123,7 @@ class IdTable:
     def __init__(self) -> None:
         self.capacity = 1  # Every handle is less than this.
         self.version = 0  # Rises at each change.
-        self._arrays = _Arrays(np.zeros(2, np.int64), np.zeros(1, np.int64), np.zeros(0, np.uint8))
+        self._arrays = _Arrays.empty(2, 1, 0)
         self._vacant: list[int] = []
         self._arena_used = self._buckets_used = 0
         self._era = object()  # A handle names the same id for as long as this stays.
@@ -135,18 +141,18 @@ class IdTable:
         handles = (
             found.handles.copy() if found and found.era is era else np.zeros(len(ids), np.int64)
         )
-        is_whole = _find(*self._arrays, ids.data, ids.offsets, _KEY, handles)
+        is_whole = _find(self._arrays, ids.data, ids.offsets, _KEY, handles)
         ids._found = _Found(era, handles.copy(), is_whole)
         return handles
 
     def distinct(self, column: Ids, most: int) -> tuple[Ids, NDArray[np.int32]]:
         """As `Ids.distinct`, but quicker if the table has them all. They remember their handles."""
         era, handles = self._era, np.zeros(len(column), np.int64)
-        is_whole = _find(*self._arrays, column.data, column.offsets, _KEY, handles)
+        is_whole = _find(self._arrays, column.data, column.offsets, _KEY, handles)
         # Once ids have been removed, one handle may have been found for two.
-        if not (len(column) and is_whole and self._era is era):
+        if not (is_whole and self._era is era):
             return column.distinct(most)
-        firsts, handles, index = _number(handles)
+        firsts, handles, index = distinct_handles(handles)
         if len(firsts) > most:
             raise OverflowError
         ids = column if len(firsts) == len(column) else column.take(firsts)
@@ -163,12 +169,12 @@ class IdTable:
 
     def name(self, handle: int) -> str:
         """Empty for a vacant handle."""
-        _, spans, arena = self._arrays
+        _, spans, arena, _ = self._arrays
         start, length = divmod(int(spans[handle]), 1 << _LENGTH_BITS)
         return arena[start : start + length].tobytes().decode(errors="surrogatepass")
 
     def ids(self, handles: NDArray[np.integer[Any]]) -> Ids:
-        _, spans, arena = self._arrays
+        _, spans, arena, _ = self._arrays
         own, data = spans[handles], arena.view()
         data.flags.writeable = False
         return Ids(*_gather(data, own >> _LENGTH_BITS, own & _LENGTH))
@@ -186,7 +192,7 @@ class IdTable:
         stop = self.capacity + len(ids) - len(reused)
         handles = np.concatenate([np.array(reused, np.int64), np.arange(self.capacity, stop)])
         self._arena_used = _insert(
-            *self._arrays, self._arena_used, ids.data, ids.offsets, ids.hashes(), handles
+            self._arrays, self._arena_used, ids.data, ids.offsets, ids.hashes(), handles
         )
         self._buckets_used += len(ids)
         self.capacity, self.version = stop, self.version + 1
@@ -194,7 +200,7 @@ class IdTable:
 
     def remove(self, handles: NDArray[np.integer[Any]]) -> None:
         """The handles must be distinct. Vacant ones are skipped."""
-        buckets, spans, _ = self._arrays
+        buckets, spans, _, _ = self._arrays
         if len(handles := handles[spans[handles] != 0].astype(np.int64)):
             _erase(buckets, self.ids(handles).hashes(), handles)
             spans[handles] = 0
@@ -203,7 +209,7 @@ class IdTable:
 
     def _make_room(self, count: int, size: int) -> None:
         """Builds the arrays anew, which also gives back what removed ids took."""
-        buckets, spans, arena = self._arrays
+        buckets, spans, arena, _ = self._arrays
         if (
             2 * (self._buckets_used + count) <= len(buckets)
             and self.capacity + count <= len(spans)
@@ -211,12 +217,9 @@ class IdTable:
         ):
             return
         ids = self.ids(handles := self.handles())
-        arrays = _Arrays(
-            np.zeros(1 << (3 * (len(ids) + count)).bit_length(), np.int64),
-            np.zeros(2 * (self.capacity + count), np.int64),
-            np.zeros(2 * (len(ids.data) + size), np.uint8),
-        )
-        self._arena_used = _insert(*arrays, 0, ids.data, ids.offsets, ids.hashes(), handles)
+        room = 1 << (3 * (len(ids) + count)).bit_length()
+        arrays = _Arrays.empty(room, 2 * (self.capacity + count), 2 * (len(ids.data) + size))
+        self._arena_used = _insert(arrays, 0, ids.data, ids.offsets, ids.hashes(), handles)
         self._arrays, self._buckets_used = arrays, len(ids)
 
 
@@ -286,21 +289,20 @@ def _holds(span: int, arena: Bytes, data: Bytes, start: int, stop: int) -> bool:
 
 @jit
 def _find(
-    buckets: Integers,
-    spans: Integers,
-    arena: Bytes,
+    arrays: _Arrays,
     data: Bytes,
     offsets: Integers,
     key: NDArray[np.uint64],
     handles: Integers,
 ) -> bool:
     """Fills in those of `handles` that are UNKNOWN. Returns whether none is left so."""
-    arena, data, key = borrowed((arena, data, key))
-    mask, last, is_in_order = len(buckets) - 1, UNKNOWN, True
+    (buckets, spans, arena, successors), data, key = borrowed((arrays, data, key))
+    mask, last, is_in_order = len(buckets) - 1, np.int64(UNKNOWN), True
     for row in range(len(handles)):
         start, stop, found = offsets[row], offsets[row + 1], handles[row]
+        expected = np.int64(successors[last])
         if is_in_order:  # Otherwise each row would wait for the last one's cache misses.
-            for guess in range(last, min(last + 2, len(spans))):
+            for guess in (last, expected):
                 if found == UNKNOWN and _holds(spans[guess], arena, data, start, stop):
                     found = guess
         if found == UNKNOWN:
@@ -311,15 +313,18 @@ def _find(
                 if is_alike and _holds(spans[handle], arena, data, start, stop):
                     found = handle
                 at = (at + 1) & mask
-        handles[row], last, is_in_order = found, found, 0 <= found - last < 2
+        is_in_order = found in (last, expected)
+        if not is_in_order:
+            successors[last] = found
+        handles[row] = last = found
     return bool(handles.all())
 
 
 @jit
-def _number(handles: Integers) -> tuple[Integers, Integers, NDArray[np.int32]]:
+def distinct_handles(handles: Integers) -> tuple[Integers, Integers, NDArray[np.int32]]:
     """The first row of each distinct handle, those handles, and the index."""
-    lowest = handles.min()
-    numbers = np.full(handles.max() - lowest + 1, -1, np.int32)
+    lowest, highest = (handles.min(), handles.max()) if len(handles) else (0, 0)
+    numbers = np.full(highest - lowest + 1, -1, np.int32)
     firsts, index, count = np.empty_like(handles), np.empty(len(handles), np.int32), 0
     for row, handle in enumerate(handles):
         if numbers[handle - lowest] < 0:
@@ -331,9 +336,7 @@ def _number(handles: Integers) -> tuple[Integers, Integers, NDArray[np.int32]]:
 
 @jit
 def _insert(
-    buckets: Integers,
-    spans: Integers,
-    arena: Bytes,
+    arrays: _Arrays,
     used: int,
     data: Bytes,
     offsets: Integers,
@@ -341,6 +344,7 @@ def _insert(
     handles: Integers,
 ) -> int:
     """Returns how much of the arena is then used."""
+    buckets, spans, arena, _ = arrays
     mask = len(buckets) - 1
     for row, handle in enumerate(handles):
         length, at = offsets[row + 1] - offsets[row], hashes[row] & mask

@@ -101,6 +101,11 @@ def unpack_joined(blobs: Sequence[bytes]) -> Rows:
     return Rows(_columns(_inflated(frames, int(offsets[-1]) * RECORD.itemsize), offsets))
 
 
+def first_length(blob: bytes) -> int:
+    """Of its tables, without unpacking it."""
+    return _parsed(blob, 1)[0][0]
+
+
 def is_sound(blob: bytes) -> bool:
     return len(blob) > 4 and zlib.crc32(memoryview(blob)[4:]) == int.from_bytes(blob[:4], "little")
 

@@ -4,6 +4,8 @@ import sqlite3
 
 import numpy as np
 
+from colonnade.service.store.blobs import pack
+
 # A write that creates a stream arrives a little before the stream is made.
 _CREATION_MICROSECONDS = 60_000_000
 _SERIES_BYTES = 83
@@ -25,9 +27,9 @@ def tie_incidents_to_streams(log: sqlite3.Connection, history: sqlite3.Connectio
 
 
 def widen_series(log: sqlite3.Connection) -> None:
-    """The record of a Prometheus series gains three words, which are zero unless it flaps."""
+    """Records of Prometheus series are packed, and gain three words, zero unless they flap."""
     if has_table(log, "fleet_series"):
         for number, blob in log.execute("SELECT id, records FROM fleet_series").fetchall():
             records = np.frombuffer(blob, np.uint8).reshape(-1, _SERIES_BYTES)
-            wider = np.pad(records, ((0, 0), (0, 24))).tobytes()
+            wider = pack([np.pad(records, ((0, 0), (0, 24))).view(f"V{_SERIES_BYTES + 24}")[:, 0]])
             log.execute("UPDATE fleet_series SET records = ? WHERE id = ?", (wider, number))

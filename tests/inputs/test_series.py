@@ -165,11 +165,9 @@ def test_a_flapping_member_that_stays_away_leaves_the_sum():
 def test_series_that_format_2_stored_go_on():
     receiver = Receiver()
     receiver.send(("a", 10, 100.0), ("b", 10, 0.0))
-    [(blob,)] = receiver.connection.execute(
-        "SELECT records FROM fleet_series WHERE length(records)"
-    )
-    old = np.frombuffer(blob, np.uint8).reshape(2, -1)[:, :83].tobytes()
-    receiver.connection.execute("UPDATE fleet_series SET records = ? WHERE length(records)", [old])
+    records = receiver.log.compact(receiver.connection, 0).series
+    old = records.view(np.uint8).reshape(2, -1)[:, :83].tobytes()
+    receiver.connection.execute("UPDATE fleet_series SET records = ?", [old])
     format_2.widen_series(receiver.connection)
     receiver.restart()
     assert sorted(receiver.send(("a", 20, 150.0), ("b", 20, 10.0))) == [(20, 1.0), (20, 5.0)]

@@ -29,7 +29,7 @@ from colonnade.service.inputs.prometheus.labelled import (
     labels_in,
 )
 from colonnade.service.inputs.prometheus.rates import MERGES, NEVER, SERIES, Floats, Series
-from colonnade.service.live.ids import UNKNOWN, Ids, IdTable, Integers
+from colonnade.service.live.ids import UNKNOWN, Ids, IdTable, Integers, distinct_handles
 from colonnade.service.store.rows import Index, opaque
 from colonnade.service.types.labels import stream_id
 
@@ -148,8 +148,15 @@ class Router:
             faults, refused = [*faults, *dict.fromkeys(unfit)], refused + len(unfit)
         sent = len(request.series) + len(request.histograms) + request.dropped
         dropped = sent - len(series) - len(arrivals) - refused
-        ids, places = known.table.ids(streams).distinct(len(streams))
-        columns = ids, places, known.blanks.take(handles), series, times, values
+        _, streams, places = distinct_handles(streams)
+        columns = (
+            known.table.ids(streams),
+            places,
+            known.blanks.take(handles),
+            series,
+            times,
+            values,
+        )
         return Samples(*columns, faults, refused, dropped, starts=starts, histograms=arrivals)
 
     def _take_whole(

@@ -6,6 +6,7 @@ transaction. So a retry, or a restart, computes the same rates as the first atte
 
 import sqlite3
 from dataclasses import dataclass
+from itertools import chain
 from threading import Lock
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ from colonnade.service.inputs.prometheus.rates import (
     convert,
 )
 from colonnade.service.inputs.prometheus.router import Samples
+from colonnade.service.store.blobs import first_length, pack, unpack
 from colonnade.service.store.rows import Index, opaque, spans
 
 SCHEMA = [
@@ -229,11 +231,11 @@ class _Log:
 
     def compact(self, connection: sqlite3.Connection, now: int) -> Series:
         table, layout = self._table, self._layout
-        (size,) = connection.execute(f"SELECT total(length(records)) FROM {table}").fetchone()
-        seen = np.zeros(2 << (int(size) // layout.itemsize).bit_length(), np.int64)
+        blobs = [*chain(*connection.execute(f"SELECT records FROM {table} ORDER BY id DESC"))]
+        seen = np.zeros(2 << sum(map(first_length, blobs)).bit_length(), np.int64)
         parts = [opaque(np.empty(0, layout))]
-        for (blob,) in connection.execute(f"SELECT records FROM {table} ORDER BY id DESC"):
-            part = np.frombuffer(blob, layout)
+        for blob in blobs:
+            (part,) = unpack(blob, [layout])
             parts.append(opaque(part).compress(mark_newest(part, seen)))
         records = _recent(np.concatenate(parts).view(layout), now)
         records = records.take(order_by(records["stream"], records["key"]))
@@ -243,7 +245,7 @@ class _Log:
         return records
 
     def _insert(self, connection: sqlite3.Connection, records: Series) -> None:
-        connection.execute(f"INSERT INTO {self._table} VALUES (NULL, ?)", [opaque(records).data])
+        connection.execute(f"INSERT INTO {self._table} VALUES (NULL, ?)", [pack([records])])
 
 
 def _recent(records: Series, now: int) -> Series:

@@ -20,6 +20,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from colonnade.kernels.jit import inline, jit
+from colonnade.service.detect.device.threads import borrowed
 from colonnade.service.inputs.histograms import native
 from colonnade.service.inputs.histograms.buckets import HistogramSample
 from colonnade.service.inputs.prometheus.labelled import END_OF_KEY, END_OF_TEXT, LabelledSamples
@@ -203,6 +204,7 @@ def _read_request(
     data: Bytes, text: Bytes, offsets: Integers, samples: Integers, spans: Integers
 ) -> tuple[int, int, int]:
     """How many keys, samples and histograms it has put in the arrays."""
+    data, text, offsets, samples, spans = borrowed((data, text, offsets, samples, spans))
     # A literal would compile each helper twice.
     keys = offsets[0] = count = natives = end = int(np.int64(0))
     while end < len(data):
@@ -261,6 +263,8 @@ def _read_second(
     spans: Integers,
 ) -> tuple[int, int, int]:
     """As `_read_request`, for version 2.0."""
+    data, symbols, text = borrowed((data, symbols, text))
+    offsets, samples, spans = borrowed((offsets, samples, spans))
     keys = offsets[0] = count = natives = end = int(np.int64(0))
     room = len(text)  # A series with no sample is copied too, and must not be a way round it.
     while end < len(data):
