@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from colonnade.kernels.jit import jit
 from colonnade.service.inputs.times import as_datetimes
-from colonnade.service.live.ids import Ids
+from colonnade.service.live.ids import Ids, copy_bytes
 from colonnade.service.live.submission import json_escaped
 from colonnade.service.store.rows import Rows
 from colonnade.service.types.points import REASONS, STATUSES, Kind
@@ -29,6 +30,8 @@ COLUMNS = (
 )
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NAIVE_UTC | orjson.OPT_UTC_Z
+_KEYS = [b',"%b":' % name.encode() for name in COLUMNS]
+_LINE_BREAK = ord("\n")
 _WORDS = {
     "status": np.array(STATUSES, object),
     "reason": np.array([reason or None for reason in REASONS], object),
@@ -44,19 +47,21 @@ def quoted(ids: Ids) -> pa.Array:
     return _concatenated(b'"', json_escaped(ids).cast(pa.binary()), b'"')
 
 
-def objects(rows: Rows, streams: pa.Array | None, with_values: bool) -> pa.Array:
-    """The text of each point's object. `streams` holds their ids, already quoted."""
-    # One split serves all columns, since a call to Arrow costs more than a lone point's text.
-    texts = _split(b",".join(items(rows, name) for name in COLUMNS))
-    parts = [b"{"] if streams is None else [b'{"stream":', streams, b","]
-    for place, name in enumerate(COLUMNS):
-        key = b"," * bool(place) + b'"%b":' % name.encode()
-        parts += [key, texts.slice(place * len(rows), len(rows))]
+def objects(rows: Rows, streams: pa.Array | None, with_values: bool, between: bytes) -> bytes:
+    """An object for each point. `streams` holds their ids, already quoted."""
+    # Each column has a line for each point, since JSON's own text never holds a line break.
+    columns, keys = [b",".join(items(rows, name) for name in COLUMNS).replace(b",", b"\n")], _KEYS
+    if streams is not None:
+        columns, keys = [joined(streams, b"\n"), *columns], [b',"stream":', *keys]
     if len(rows.entries):
-        parts.append(_concatenated(b',"contributions":', _contributions(rows)).fill_null(b""))
+        shares = _concatenated(b',"contributions":', _contributions(rows)).fill_null(b"")
+        columns, keys = [*columns, joined(shares, b"\n")], [*keys, b""]
     if with_values:
-        parts += [b',"value":', _values(rows)]
-    return _concatenated(*parts, b"}")
+        columns, keys = [*columns, joined(_values(rows), b"\n")], [*keys, b',"value":']
+    keys = [b"{" + keys[0][1:], *keys[1:], b"}" + between]
+    lengths = np.array([*map(len, keys)])
+    text = _interleaved(b"\n".join([*columns, b""]), b"".join(keys), lengths, len(rows))
+    return text[: -len(between)].tobytes()
 
 
 def items(rows: Rows, name: str) -> bytes:
@@ -138,3 +143,25 @@ def _concatenated(*parts: pa.Array | bytes) -> pa.Array:
 @cache
 def _constant(text: bytes) -> pa.Scalar:
     return pa.scalar(text, pa.binary())
+
+
+@jit
+def _interleaved(
+    lines: bytes, keys: bytes, lengths: NDArray[np.int64], count: int
+) -> NDArray[np.uint8]:
+    """Each point's text: every key, and after all but the last the point's line of a column."""
+    source, names = np.frombuffer(lines, np.uint8), np.frombuffer(keys, np.uint8)
+    starts, found = np.zeros((len(lengths) - 1) * count + 1, np.int64), 1
+    for at, byte in enumerate(source):
+        if byte == _LINE_BREAK:
+            starts[found], found = at + 1, found + 1
+    text = np.empty(len(source) + count * (len(names) + 1 - len(lengths)), np.uint8)
+    used = 0
+    for row in range(count):
+        key = 0
+        for column, length in enumerate(lengths):
+            used, key = copy_bytes(names, key, text, used, length), key + length
+            if column + 1 < len(lengths):
+                start, stop = starts[column * count + row], starts[column * count + row + 1] - 1
+                used = copy_bytes(source, start, text, used, stop - start)
+    return text

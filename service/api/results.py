@@ -129,8 +129,7 @@ def objects(
     ids = json_text.quoted(streams[0]) if streams else None
     for run in _runs(rows, streams):
         own = pc.take(ids, streams[1][run]) if streams else None
-        texts = json_text.objects(rows.run(run.start, run.stop), own, values)
-        yield json_text.joined(texts, between)
+        yield json_text.objects(rows.run(run.start, run.stop), own, values, between)
 
 
 def _json_columns(rows: Rows, streams: Streams) -> Iterator[Part]:

@@ -224,9 +224,11 @@ class IdTable:
 
 
 @inline
-def _copy(source: Bytes, start: int, target: Bytes, at: int, length: int) -> None:
+def copy_bytes(source: Bytes, start: int, target: Bytes, at: int, length: int) -> int:
+    """Returns where the copy ends."""
     for step in range(np.uint64(length)):  # Unsigned, so that the loop is vectorised.
         target[np.uint64(at) + step] = source[np.uint64(start) + step]
+    return at + length
 
 
 @jit
@@ -244,7 +246,7 @@ def _gather(data: Bytes, starts: Integers, lengths: Integers) -> tuple[Bytes, In
         offsets[row + 1] = offsets[row] + lengths[row]
     gathered = np.empty(offsets[-1], np.uint8)
     for row in range(len(starts)):
-        _copy(data, starts[row], gathered, offsets[row], lengths[row])
+        copy_bytes(data, starts[row], gathered, offsets[row], lengths[row])
     return gathered, offsets
 
 
@@ -348,7 +350,7 @@ def _insert(
     mask = len(buckets) - 1
     for row, handle in enumerate(handles):
         length, at = offsets[row + 1] - offsets[row], hashes[row] & mask
-        _copy(data, offsets[row], arena, used, length)
+        copy_bytes(data, offsets[row], arena, used, length)
         spans[handle] = used << _LENGTH_BITS | length
         used += length
         while buckets[at] != _EMPTY:
