@@ -47,6 +47,9 @@ def prometheus(tmp_path_factory):
         quick = random.binomial(1000, np.where(during(380), 0.1, 0.9))
         for bound, counts in (("0.1", quick), ("1", 1000 + 0 * quick), ("+Inf", 1000 + 0 * quick)):
             written.append(series("seconds_bucket", counts.cumsum(), pod=pod, le=bound))
+    for bound in ("0.1", "1", "+Inf"):  # A pod that ends with no stale marker.
+        labels = {"__name__": "seconds_bucket", "job": "api", "pod": "gone", "le": bound}
+        written.append(remote_write.series(labels, *zip(times[:350], steps, strict=False)))
     flags = "--storage.tsdb.path=data", "--web.enable-remote-write-receiver"
     with running(folder, PROMETHEUS, {}, *flags) as http:
         reply = remote_write.write(http, *written)

@@ -9,6 +9,7 @@ from colonnade.service.inputs.histograms.member import CURRENT_INTERVALS, Member
 
 _NEARLY = 0.98  # Of an interval, which leaves room for a scrape's jitter.
 _MOST_ROUNDS = 3  # Of one member's deliveries, while another's is overdue.
+_LONGEST_LEAD_MS = 300_000  # A delivery of history holds many rounds, so its times count too.
 _NEW_MS = 60_000
 _AHEAD_MS = 10_000  # Or one pod with a fast clock would make every point alone.
 
@@ -42,10 +43,12 @@ class Merged:
         for key in added:
             self._rounds[key] = self._rounds.get(key, 0) + 1
         is_patient = max(self._rounds.values(), default=0) < _MOST_ROUNDS
+        newest = max((time for time in times if time <= now + _AHEAD_MS), default=0)
         for time, interval in self._steps(
             self.reached, now + _AHEAD_MS, is_first=self.began is None
         ):
-            if is_patient and self._is_owed(time, interval):
+            is_near = newest - time < max(_LONGEST_LEAD_MS, _MOST_ROUNDS * interval)
+            if is_patient and is_near and self._is_owed(time, interval):
                 return
             self.began, self.reached = time if self.began is None else self.began, time
             yield time, self._sum(time, now)
