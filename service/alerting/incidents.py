@@ -259,6 +259,8 @@ class Incident:
             return plain
         if self.ended is not None and latest.time > self.ended:  # As version 0.1.0 stored.
             return plain
+        if self.calm_since is not None and latest.time < self.calm_since:  # Of late trouble.
+            return plain
         expected = self.baseline if latest.expected is None else latest.expected
         last, usual = _tell_apart(latest.value, self.baseline if self.resolution else expected)
         if last == worst:

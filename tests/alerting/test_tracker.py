@@ -368,6 +368,13 @@ def test_late_calm_points_leave_a_live_incident_as_it_is():
     assert (after, after.latest) == (before, before.latest) and watch.told() == [(1, "open")]
 
 
+def test_late_trouble_that_is_over_gives_no_last_value():
+    watch = Watch()
+    watch.feed("." * 60)
+    watch.feed_late(10, "!~", values=np.array([20.0, 9.0]))
+    assert watch.recorded()[0].summary().endswith("a spike, 20 where about 2 was expected")
+
+
 def test_late_trouble_joins_the_incident_of_its_time():
     watch = Watch()
     watch.live("." * 30 + "!~~...")
