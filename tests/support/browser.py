@@ -50,7 +50,9 @@ def tile(page, label):
 def pixels(page, colour, within="body"):
     """How many of the first chart's pixels are close to one of the style sheet's colours."""
     return page.locator(f"{within} canvas:visible").first.evaluate(
-        """(canvas, name) => {
+        """async (canvas, name) => {
+          // A chart that has just been shown or resized is drawn with the next frame.
+          for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
           const wanted = colour(name).match(/\\w\\w/g).map((hex) => parseInt(hex, 16));
           const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
           const near = (at) => wanted.every((level, i) => Math.abs(data[at + i] - level) < 12);

@@ -2,9 +2,11 @@
 
 import json
 import time
+from contextlib import contextmanager
 from urllib.parse import parse_qs, quote, urlencode
 
 import numpy as np
+from playwright.sync_api import expect
 
 KEY, READ_KEY = "open sesamé", "only look"
 CALM = 50 + np.random.default_rng(1).normal(0, 1, 600)
@@ -47,7 +49,25 @@ def windows(server):
 
 
 def address(page):
-    return {name: value for name, (value,) in parse_qs(page.url.partition("#")[2]).items()}
+    parts = parse_qs(page.evaluate("location.hash")[1:])  # `page.url` lags behind a click.
+    return {name: value for name, (value,) in parts.items()}
+
+
+def settle(page):
+    """Waits for the actions and the view's list, which move whatever came before them."""
+    expect(page.locator("#health")).to_contain_text("Live")
+    expect(page.locator("main > :not([hidden]) .list .foot:empty")).to_have_count(0)
+
+
+@contextmanager
+def held(page, url):
+    """Yields the requests that match, which reach the server when the block ends."""
+    routes, is_holding = [], True
+    page.route(url, lambda route: routes.append(route) if is_holding else route.fallback())
+    yield routes
+    is_holding = False
+    for route in routes:
+        route.fallback()
 
 
 def refresh(page):
@@ -70,3 +90,4 @@ def enter(page, server, key=KEY, name="ana", **parts):
         page.add_init_script(f"localStorage.setItem('colonnade-name', {json.dumps(name)})")
     page.goto(f"{server.url}/#{urlencode(parts)}")
     unlock(page, key)
+    settle(page)

@@ -6,7 +6,18 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import faint_texts
-from support.dashboard import BLIP, READ_KEY, enter, incident, outage, press, raised, send, windows
+from support.dashboard import (
+    BLIP,
+    READ_KEY,
+    enter,
+    incident,
+    outage,
+    press,
+    raised,
+    send,
+    settle,
+    windows,
+)
 
 ACTIONS = re.compile(
     "Acknowledge|mute|Expected|Take back|Retune|Resume|Cancel|Plan|Save|Skip", re.IGNORECASE
@@ -96,7 +107,7 @@ def test_acknowledge_and_mute_are_a_few_keys_away(any_page, busy):
     expect(page.locator(".incident h2")).to_be_visible()
     page.reload()
     expect(page.locator(".incident .lane")).to_have_count(3)
-    expect(page.locator("#skip")).to_be_visible()
+    settle(page)
     keys("Tab", "Enter", "Enter")
     expect(page.get_by_role("button", name="✓ Acknowledged")).to_be_focused()
     keys("m")

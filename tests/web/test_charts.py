@@ -23,6 +23,7 @@ from support.dashboard import (
     raised,
     refresh,
     send,
+    settle,
 )
 from support.server import serving
 
@@ -124,6 +125,7 @@ def test_an_unfamiliar_shape_is_drawn_with_the_stretch_that_was_most_alike(any_p
     page.locator(".incident .lane .name").click()
     key = page.locator(".detail .legend").get_by_role("link", name=f"{then.item():%H:%M}")
     expect(key).to_be_visible()
+    settle(page)
     plot = page.locator(".detail .u-over").first
     plot.hover(position={"x": plot.bounding_box()["width"] / 3, "y": 50})
     reading = page.locator(".detail .reading").first
@@ -141,7 +143,7 @@ def test_a_pod_is_shown_among_its_peers(any_page, server):
     deploy = {"text": "deploy 4.2", "match": metric, "time": time.time() - 1800}
     server.http.post("/v1/events", json=deploy).raise_for_status()
     for number, pod in enumerate(pods[:-1]):
-        send(server, pod, calm(number)[:90])
+        send(server, pod, np.clip(calm(number)[:90], 19, 21).tolist())
     send(server, bad := pods[-1], [3 * value for value in calm(9)[:25]])
     enter(page, server, group=incident(server, bad)["group"])
     expect(page.locator(".incident .lane")).to_contain_text("Peers: median")
@@ -149,6 +151,8 @@ def test_a_pod_is_shown_among_its_peers(any_page, server):
 
     page.goto(f"{server.url}/#{urlencode({'stream': bad})}")
     among = page.locator(".detail figure", has_text="Among its peers by pod")
+    expect(among).to_be_visible()
+    settle(page)
     among.locator(".u-over").hover()
     expect(among.locator(".reading")).to_contain_text(re.compile(r"[56]\d[.\d]*peers (19|2[01])"))
     expect(page.locator(".detail .flag")).to_have_text("deploy 4.2")  # Before its first point.
@@ -271,6 +275,7 @@ def test_a_link_opens_the_times_that_it_names_or_says_why_not(any_page, server):
         page.goto(f"{server.url}/#stream=cpu&{parts}")
         expect(fault).to_contain_text(why)
     page.reload()
+    settle(page)
     expect(fault).to_be_in_viewport()
     drag_across(page, 0.2, 0.6)
     press(page, "6h")

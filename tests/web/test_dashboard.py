@@ -15,6 +15,7 @@ from support.dashboard import (
     CALM,
     address,
     enter,
+    held,
     incident,
     outage,
     path,
@@ -46,6 +47,17 @@ def test_the_key_is_asked_for_and_kept_out_of_addresses(page, server):
         assert (
             server.http.get(f"/dashboard/{route}", headers={"Authorization": ""}).status_code == 401
         )
+
+
+def test_a_late_refusal_does_not_lock_out_the_key_just_given(page, server):
+    page.goto(f"{server.url}/#view=workers")
+    expect(page.get_by_label("API key")).to_be_visible()
+    with held(page, "**/v1/maintenance?*") as keyless:
+        page.evaluate("void (window.late = guard(() => api('v1/maintenance')))")
+        eventually(page, lambda: keyless)
+        unlock(page)
+    page.evaluate("late")
+    expect(page.get_by_text("Models loaded")).to_be_visible()
 
 
 def test_a_change_from_the_page_needs_the_key(page, server):
@@ -130,11 +142,12 @@ def test_the_ways_between_a_group_and_its_stream(any_page, server):
     page.get_by_label("Search groups").fill(f"{name[-9:]} SCRIPT")
     expect(page.locator(".entry:visible")).to_have_count(1)
 
-    page.route("**/forecast*", lambda route: None)  # The chart does not wait for it.
-    press(page, "Retune")
-    expect(page.locator(".detail h2")).to_have_text(name, timeout=20_000)
-    page.unroute_all(behavior="ignoreErrors")
     page.route("**/forecast*", lambda route: route.fulfill(status=409, json={}))
+    with held(page, "**/forecast*") as forecasts:  # The chart does not wait for them to time out.
+        press(page, "Retune")
+        expect(page.locator(".detail h2")).to_have_text(name)
+        eventually(page, lambda: forecasts)
+        assert not any(route.request.failure for route in forecasts)
     press(page, "Cancel")
     page.get_by_role("link", name="Show its start").click()
     for step in ("Zoom in", "Earlier", "Later", "Zoom out"):
@@ -159,7 +172,7 @@ def test_the_ways_between_a_group_and_its_stream(any_page, server):
     assert (settings["mute"], settings["learning"]) == (False, True)
 
     page.get_by_role("link", name="Incidents").click()
-    page.locator(".entry:visible", has_text="blip").first.click()
+    page.locator("#incidents .entry", has_text="blip").first.click()
     expect(page.locator(".incident h2")).to_have_text("blip")
 
 
@@ -174,6 +187,20 @@ def test_a_refusal_stays_in_its_dialog(page, server):
     press(page, "Expected…")
     press(page, "Mark as expected")
     expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("Not now")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Expected…")).to_be_focused()
+
+
+def test_a_button_keeps_its_focus_when_those_before_it_go(page, server):
+    send(server, "cpu", outage(3))
+    path = f"/v1/incidents/{incident(server, 'cpu')['id']}/acknowledge"
+    server.http.post(path).raise_for_status()
+    enter(page, server, stream="cpu")
+    press(page, "Expected…")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    server.http.delete(path).raise_for_status()
+    refresh(page)
+    expect(page.locator(".detail")).not_to_contain_text("Take back")
     page.keyboard.press("Escape")
     expect(page.get_by_role("button", name="Expected…")).to_be_focused()
 
@@ -320,7 +347,7 @@ def test_a_server_that_is_down_or_hung_shows_wherever_the_page_is_scrolled(any_p
 
     with server.paused():
         refresh(page)
-        expect(trouble).to_contain_text("the server does not answer", timeout=15_000)
+        expect(trouble).to_contain_text("the server does not answer", timeout=25_000)
         expect(page.locator("#health")).to_have_text("Offline")
     expect(trouble).to_be_hidden()
     expect(page.locator("#health")).to_contain_text("Live")

@@ -13,5 +13,5 @@ def test_the_first_example_succeeds_with_no_internet(page, tmp_path):
             route.get_by_role("button", name="Try it out").click()
             route.get_by_role("button", name="Execute").click()
             status = route.locator(".live-responses-table tbody .response-col_status")
-            expect(status).to_have_text("200", timeout=20_000)
+            expect(status).to_have_text("200")
         assert server.http.get("/v1/streams").json()["total"] == 2

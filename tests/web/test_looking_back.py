@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from playwright.sync_api import expect
 
-from support.browser import HOSTILE
-from support.dashboard import CALM, enter, incident, outage, press, refresh, send
+from support.browser import HOSTILE, eventually
+from support.dashboard import CALM, enter, held, incident, outage, press, refresh, send
 
 DAY = 24 * 60
 
@@ -75,6 +75,19 @@ def test_every_group_and_member_is_found_by_words_and_dates(any_page, server):
     page.reload()
     expect(page.get_by_label("To", exact=True)).to_have_value(f"{day:%F}")
     expect(rows).to_have_count(1)
+
+
+def test_a_slow_search_does_not_undo_what_was_typed_since(page, server):
+    send(server, "cpu", outage(5))
+    enter(page, server)
+    box = page.get_by_label("Search groups")
+    with held(page, "**/groups?search=x&*") as searches:
+        box.fill("x")
+        eventually(page, lambda: searches)
+        page.clock.pause_at(datetime.now(UTC) + timedelta(hours=1))  # The typing never pauses.
+        box.fill("xy")
+    expect(page.get_by_text("No group matches")).to_be_visible()
+    assert box.input_value() == "xy"
 
 
 def test_a_long_list_is_paged_and_has_incidents_from_before_groups(page, server):

@@ -90,6 +90,7 @@ def test_expected_marks_what_its_dialog_showed_and_can_be_taken_back(any_page, s
     assert marked() == names[:2]
     expect(page.locator(".facts")).to_contain_text(f"“{HOSTILE}”")
 
+    expect(page.locator(".lane", has_text="marked as expected")).to_have_count(2)
     press(page.locator(".lane", has_text="unticked"), "Expected…")
     expect(dialog.locator(".name")).to_have_text(["unticked"])
     mark_elsewhere("unticked")

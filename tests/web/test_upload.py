@@ -4,7 +4,7 @@ import asyncio
 import csv
 import json
 import os
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,6 +26,11 @@ TIMES, JUMPY = spiky(at=890)
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("web"), "--max-streams", "8") as server:
         yield server
+
+
+def visit(page, server):
+    page.goto(f"{server.url}/#view=file")
+    expect(page.locator("#upload")).to_be_visible()
 
 
 def choose(page, name, content):
@@ -51,6 +56,7 @@ def drop(page, name, content):
 
 def test_a_dropped_file_is_scored_and_its_faults_name_the_controls(page, server):
     page.goto(server.url)
+    expect(page.get_by_role("link", name="Score a file", exact=True)).to_be_visible()
     drop(page, "<img src=x onerror=alert(1)>", json.dumps(JUMPY.tolist()))
     expect(page.locator("#scored .alerts")).to_contain_text("row 891")
     expect(page.locator("#scored")).to_contain_text("alert(1)")
@@ -82,7 +88,7 @@ def test_options_and_downloads(any_page, server, tmp_path):
     page, values = any_page, JUMPY.tolist()
     values[10:12] = -999, -888
     rows = [("time", HOSTILE, "other"), *((t, v, 1) for t, v in zip(TIMES, values, strict=True))]
-    page.goto(f"{server.url}/#view=file")
+    visit(page, server)
     choose(page, "plant.xlsx", workbook(Old=rows[:31], New=rows))
     expect(page.get_by_text("“Sheet” changes that")).to_be_visible()
     expect(page.locator("#scored h1")).to_have_text("plant.xlsx, sheet New")
@@ -117,7 +123,7 @@ def test_a_file_that_was_saved_again_is_asked_for_again(any_page, server, tmp_pa
     page, file, state = any_page, tmp_path / "plant.csv", any_page.locator("#upload-state")
     file.write_text(table("time,a,b", "{t},{v},{v}"))
     os.utime(file, (1e9, 1e9))
-    page.goto(f"{server.url}/#view=file")
+    visit(page, server)
     page.locator("#chooser").set_input_files(file)
     page.get_by_role("checkbox", name="a").uncheck()
     expect(page.locator("#scored")).to_contain_text("values from 'b';")
@@ -138,7 +144,7 @@ def test_a_file_that_was_saved_again_is_asked_for_again(any_page, server, tmp_pa
 
 def test_the_picker_offers_what_can_be_scored_and_scores_what_is_ticked(any_page, server):
     page, scored = any_page, any_page.locator("#scored")
-    page.goto(f"{server.url}/#view=file")
+    visit(page, server)
     header = "time,stream,load,mode,remark,empty,is_anomaly,open"
     drop(page, "plant.csv", table(header, "{t},pump,{v},{v},fine,,0,true"))
     expect(page.locator(".chip")).to_have_text(["load", "mode", "open"])
@@ -164,7 +170,7 @@ def test_the_picker_offers_what_can_be_scored_and_scores_what_is_ticked(any_page
 def test_a_stream_beyond_those_charted_is_found(any_page, server, tmp_path):
     page, names = any_page, [f"pump {number}" for number in range(report.MAX_CHARTS + 5)]
     rows = (f"{name},{t},{n}" for n, name in enumerate(names) for t in TIMES[:3])
-    page.goto(f"{server.url}/#view=file")
+    visit(page, server)
     drop(page, "pumps.csv", "\n".join(["stream,time,value", *rows]))
     page.locator("#scored").get_by_label("Search streams").fill("204 PUMP")
     page.locator("#scored .entry").click()
@@ -194,11 +200,14 @@ def test_the_newest_request_wins(page, server):
 
 
 def test_an_abandoned_file_is_not_scored():
+    turn = threading.Event()
+
     async def hung_up():
-        pass
+        # After the callbacks of this task, which abandon the file.
+        asyncio.current_task().add_done_callback(lambda _: turn.set())
 
     async def abandon():
-        uploads._scorer.submit(time.sleep, 0.2)  # Another file has the turn.
+        uploads._scorer.submit(turn.wait, 60)  # Another file has the turn.
         upload = uploads.Upload("f", b"1\n2\n", ReadOptions(), "normal", "data")
         await uploads.score_upload(upload, Config(Path()), hung_up)
 

@@ -29,6 +29,8 @@ async function request(path, parameters = {}, how = {}) {
   const reply = await fetch(`${path}?${query}`, options).catch(unanswered);
   if (reply.ok) return reply;
   const problem = await reply.json().catch(() => null);
+  // The refusal is of an earlier key, or of none, and says nothing about the one just given.
+  if ([401, 403].includes(reply.status) && (sessionStorage.getItem(KEY_ITEM) ?? key) !== key) return request(path, parameters, how);
   throw new ApiError({ detail: `the server answered ${reply.status}`, ...problem, status: reply.status });
 }
 

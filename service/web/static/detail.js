@@ -66,7 +66,9 @@ class StreamDetail {
     const [first, last] = this.context.limits;
     const span = Math.max(NARROWEST_SPAN, range[1] - range[0]);
     const from = Math.max(first, Math.min(range[0], last - span));
-    this.onZoom([from, Math.min(from + span, Math.max(last, from + NARROWEST_SPAN))], about);
+    // A second step starts from here, even if its chart has not come yet.
+    this.range = [from, Math.min(from + span, Math.max(last, from + NARROWEST_SPAN))];
+    this.onZoom(this.range, about);
   }
 
   #move(shift, factor) {
@@ -81,7 +83,7 @@ class StreamDetail {
     const at = x.indexOf(alert.x);
     const fields = this.context.fields?.length ? withField(this.context.fields, alert.field) : [];
     this.#zoom([x[at - POINTS_AROUND_ALERT] ?? x[0], x[at + POINTS_AROUND_ALERT] ?? x.at(-1)], { alert: alert.x, fields });
-    this.charts.node.scrollIntoView({ block: "nearest", behavior: "smooth" });
+    reveal(this.charts.node);
   }
 
   #showLegend() {

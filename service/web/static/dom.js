@@ -32,11 +32,17 @@ function refill(node, ...children) {
   (same || Object.assign(node, { tabIndex: -1 })).focus({ preventScroll: true });
 }
 
+/** A child with a key stays the same element when its neighbours come and go. */
 function patchChildren(node, wanted) {
   const children = [...wanted.childNodes];
+  const keyOf = (child) => child.dataset?.key;
+  const keys = new Set(children.map(keyOf).filter(Boolean));
   children.forEach((child, index) => {
+    const twin = keyOf(child) && [...node.childNodes].slice(index).find((each) => keyOf(each) === keyOf(child));
+    while (twin && node.childNodes[index] !== twin) node.childNodes[index].remove();
     const old = node.childNodes[index];
     if (!old) node.append(child);
+    else if (!twin && keys.has(keyOf(old))) old.before(child);
     else if (old.nodeName !== child.nodeName) old.replaceWith(child);
     else if (old.nodeType !== Node.TEXT_NODE) patch(old, child);
     else if (old.data !== child.data) old.data = child.data;
@@ -53,6 +59,10 @@ function patch(node, wanted) {
   }
   node.onclick = wanted.onclick;
   patchChildren(node, wanted);
+}
+
+function reveal(node) {
+  node.scrollIntoView({ block: "nearest", behavior: matchMedia("(prefers-reduced-motion)").matches ? "instant" : "smooth" });
 }
 
 /** One that cannot be used keeps its focus, which `disabled` would drop. */

@@ -5,7 +5,9 @@ const MEMBERS_A_PAGE = 1000;
 const FEWEST_LANE_POINTS = 16;
 
 class GroupCard {
-  constructor() {
+  /** `onShow` is called when `shown` has been renewed. */
+  constructor(onShow) {
+    this.onShow = onShow;
     this.loadGroup = newestOnly(() => this.#fetchGroup(), (found) => this.#showGroup(found));
     this.loadCharts = newestOnly(() => this.#fetchCharts(), (found) => this.#showCharts(found));
     this.head = el("div");
@@ -51,6 +53,7 @@ class GroupCard {
     const { id, path, group, members, windows } = found;
     if (id !== address().group) return;
     this.shown = found;
+    this.onShow();
     this.hold();
     this.card.hidden = !group;
     this.blank.hidden = Boolean(group);

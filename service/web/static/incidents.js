@@ -27,7 +27,7 @@ class IncidentsView {
     this.dates = el("details.dates", el("summary", "Dates"), el("div.pair", Object.values(this.days)));
     this.list.input.after(this.dates);
     this.summary = el("div.summary");
-    this.group = new GroupCard();
+    this.group = new GroupCard(() => this.#follow());
     this.windows = el("section.card.windows", { hidden: true });
     this.split = el("div.split", { hidden: true }, this.list.node, this.group.node);
     fill(byId("incidents"), this.summary, this.split, this.windows);
@@ -41,7 +41,6 @@ class IncidentsView {
     this.#watch();
     if (address().group) await Promise.all([this.loadList(), this.group.refresh()]);
     else await this.loadList().then(() => this.group.refresh());
-    this.#follow();
   }
 
   #choose(group) {
@@ -58,9 +57,8 @@ class IncidentsView {
   }
 
   async #fetchList() {
-    const { search = "", since, until } = address();
-    const offset = addressedOffset(address());
-    const query = { search, start: isoTime(dayStart(since)), end: isoTime(dayStart(until, 1)), offset, limit: PAGE_SIZE };
+    const query = addressedQuery();
+    const { search, offset } = query;
     const isSearch = Boolean(search || query.start || query.end);
     const version = [this.changes, Math.floor(now() / SEARCH_FRESH_SECONDS)];
     const [first, found, { windows }] = await Promise.all([
@@ -68,6 +66,8 @@ class IncidentsView {
       isSearch && kept("dashboard/groups", query, version).catch((error) => absent(error) ?? { groups: [], refusal: failure(error) }),
       api("v1/maintenance"),
     ]);
+    // Someone has typed on, and this answer would put the old text back in the box.
+    if (JSON.stringify(query) !== JSON.stringify(addressedQuery())) return this.#fetchList();
     return { ...first, ...found, now: first.now, search, offset, isSearch, windows: windows.filter(({ active }) => active) };
   }
 
@@ -85,6 +85,7 @@ class IncidentsView {
     this.#showSummary();
     this.windows.hidden = !windows.length;
     refill(this.windows, el("h3", "Muted now"), windows.slice(0, PAGE_SIZE).map(windowRow));
+    this.#follow();
   }
 
   #showSummary() {
@@ -104,9 +105,11 @@ class IncidentsView {
   /** A page that is left open moves on to what is wrong. One that someone is working in stays. */
   #follow() {
     const { state, group: { shown: { id, group } } } = this;
-    if (!state || !id || id !== address().group) return;
+    if (!id || id !== address().group) return;
     const isOver = !(group && isOngoing(group));
+    this.#watch();
     this.watched.isLookingBack ??= isOver;
+    if (!state) return;
     this.#showSummary();
     if (!isOver || this.isSearch || isAsking()) return;
     const isUnattended = performance.now() - this.touched > UNATTENDED_MS;
@@ -114,6 +117,11 @@ class IncidentsView {
     const isWrongElsewhere = state.unanswered + state.acknowledged > 0 && String(state.first) !== id;
     if (this.#hasNews() ? isUnattended || hasEnded : isUnattended && hasEnded && isWrongElsewhere) this.#choose(state.first);
   }
+}
+
+function addressedQuery() {
+  const { search = "", since, until } = address();
+  return { search, start: isoTime(dayStart(since)), end: isoTime(dayStart(until, 1)), offset: addressedOffset(address()), limit: PAGE_SIZE };
 }
 
 function groupItem(group) {

@@ -87,7 +87,7 @@ class Suspects {
     });
     if (signal.aborted) return;
     this.#show({ range, ...answer });
-    this.head.scrollIntoView({ block: "nearest", behavior: "smooth" });
+    reveal(this.head);
   }
 
   async #ask([from, to], charted, signal) {

@@ -96,7 +96,7 @@ class LimitQuestion {
     refill(this.legend,
       el("p.legend", legendKey("dash.ahead", "Forecast"), legendKey("band", "Expected range"), legendKey("dash", `Limit ${goal}`)),
       eventList(events, range));
-    if (this.isAwaited) this.node.scrollIntoView({ block: "nearest", behavior: "smooth" });
+    if (this.isAwaited) reveal(this.node);
     this.isAwaited = false;
   }
 }

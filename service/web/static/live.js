@@ -81,7 +81,7 @@ class LiveView {
     if (!reply) return { id };
     const found = { id, stream, span, zoom, forecasts: new Map(), ...reply, ...await fetchOverlays(stream, reply.chart, zoom, span) };
     // A server's first forecast compiles for seconds, and peers may be thousands. Neither may keep a chart from opening.
-    const early = this.found?.id !== id && setTimeout(() => this.#showStream(found), FORECAST_WAIT_MS);
+    const early = setTimeout(() => this.found?.id !== id && this.#showStream(found), FORECAST_WAIT_MS);
     const [forecasts, peers] = await Promise.all([
       zoom || stream.warm_up < 1 || stream.nulls ? found.forecasts : this.#fetchForecasts(stream, reply.chart),
       stream.hasPeers && reply.chart.x.length ? peersOf(id, zoom ?? [reply.chart.x[0], reply.chart.x.at(-1) + 1]) : null,
@@ -106,8 +106,9 @@ class LiveView {
   }
 
   #showStream(found) {
-    const { id, stream, span, zoom, forecasts, chart, reasons, events, alike, peers } = (this.found = found);
+    const { id, stream, span, zoom, forecasts, chart, reasons, events, alike, peers } = found;
     if (id !== address().stream) return;
+    this.found = found;
     // If nobody asked for it by name, the top of the list takes its place.
     if (!stream && id === this.unasked) amend({ stream: null, view: "streams", ...UNZOOMED });
     Object.assign(this.detail.node, { hidden: !stream, inert: false });
