@@ -191,11 +191,13 @@ class Grouper:
             group.due = None
         # Unlike the group's own severity, this leaves out muted members.
         is_critical = any(own.members[number].told_critical for number in own.unresolved)
-        if group.due is None or now < group.due:
-            if not (is_critical and group.alert_labels) or group.told_critical:
-                return []
+        escalates = is_critical and group.alert_labels and not group.told_critical
+        if escalates and group.due is None:
             group.told_critical = True
             return [Report(replace(group, is_escalation=True), self._report(own).suspects)]
+        # A worse turn that waits goes out with an escalation, or the pager would hear of it twice.
+        if not escalates and (group.due is None or now < group.due):
+            return []
         if group.alert_labels is None:
             # Two servers with the same data agree on these, which they would not on an id.
             first = own.members[_ranked([m for m in own.members.values() if m.notified])[0][0]]

@@ -7,7 +7,7 @@ import pytest
 
 from colonnade.service.alerting import incidents as records
 from colonnade.service.alerting import payloads
-from support.fleet import Feed, incidents, rules_file, scraped
+from support.fleet import Feed, groups, incidents, path_of, rules_file, scraped
 from support.server import eventually, serving
 from support.webhook import webhook
 
@@ -78,6 +78,22 @@ def test_warnings_go_to_the_chat_and_criticals_to_the_pager(tmp_path, critical, 
     assert heard(team) == [("db", state) for state in both]
     assert heard(grouped, "groups") == [("all", state) for state in both]
     assert {alert["labels"]["job"] for body in manager.bodies for alert in body} == {"api"}
+
+
+def test_a_worse_turn_that_makes_a_group_critical_is_one_page(tmp_path, hook, critical, skip):
+    notify = [{"webhook": hook.url, "per": "group", "min_severity": "critical"}]
+    with serving(tmp_path, rules=rules_file(tmp_path, notify=notify, group_wait="0s")) as http:
+        feed = Feed(http, [API])
+        feed.go(1, {API: 20})
+        eventually(lambda: groups(http)[0]["notified"])
+        critical.add(API)
+        feed.go(1, {API: 400})
+        eventually(lambda: hook.bodies)
+        skip(2 * records.SETTLING_SECONDS)
+        eventually(lambda: groups(http)[0]["worsened"])
+        http.delete(path_of(API)).raise_for_status()
+        eventually(lambda: heard(hook, "groups")[-1][1] == "resolved")
+    assert [status for _, status in heard(hook, "groups")] == ["open", "resolved"]
 
 
 def test_a_large_fault_reaches_the_pager_once(tmp_path, hook):
