@@ -100,7 +100,7 @@ def settle(before: Series, after: Series, kept: Series, new: Arrivals, now: int)
         np.zeros(len(begun) + len(firsts), np.int64),
         new.starts,
     )
-    columns = map(np.concatenate, (times, samples, starts))
+    columns = np.concatenate(times), np.concatenate(samples), np.concatenate(starts)
     known, places, is_fresh = _gather(owners, *columns, len(owners) - len(new.owners))
     is_late = new.outcomes == LATE
     new.outcomes[is_late] = np.where(is_fresh[is_late], ABSORBED, REPEATED)
