@@ -8,7 +8,7 @@ from colonnade.service.alerting.alerter import Alerter
 from colonnade.service.inputs.times import as_datetime
 from colonnade.service.live.core import Core
 from colonnade.service.live.ids import Integers
-from colonnade.service.store.progress import recent_score
+from colonnade.service.store.progress import FEWEST_NULLS, recent_score
 from colonnade.service.types import clock
 from colonnade.service.types.points import STATUSES
 
@@ -38,6 +38,7 @@ def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[s
         # Points scored without learning are seen, but do not warm a stream up.
         warm_up = seen / settings.warm_up_points(intervals[place])
         warm_up = 1.0 if status == "ok" else min(warm_up, 0.99 if status else 1.0)
+        has_nulls = progress["nulls"] >= FEWEST_NULLS
         return {
             "id": ids[place],
             "settings": settings.model_dump(mode="json"),
@@ -52,6 +53,7 @@ def describe(core: Core, alerter: Alerter, handles: Integers) -> Iterator[dict[s
             "last_value": progress["last_value"],
             "last_score": progress["last_score"],
             "last_alert": as_datetime(progress["last_alert"]),
+            "nulls_since": as_datetime(progress["first_null"]) if has_nulls else None,
             "recent_score": recent_score(progress["heat"], now),
             "incident": incidents[place] or None,
             "muted": settings.mute or in_windows()[place],

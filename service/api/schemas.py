@@ -106,6 +106,7 @@ class Stream(BaseModel):
     last_value: float | None
     last_score: float | None
     last_alert: datetime | None
+    nulls_since: datetime | None = Field(description="If its last three points or more are null.")
     recent_score: float = Field(description="The highest score, halved for each hour since.")
     incident: int | None = Field(description="The id of its open incident.")
     muted: bool = Field(description="By its `mute` setting, or by a maintenance window.")

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 Value = float | Mapping[str, Any] | None
 
-_TIMES = ("timestamp", "created", "last_timestamp", "last_alert", "time")
+_TIMES = ("timestamp", "created", "last_timestamp", "last_alert", "nulls_since", "time")
 _INCIDENT_TIMES = ("started", "ended", "calm_since", "last_alike")
 _WINDOW_TIMES = ("start", "end", "until", "next_start", "next_end")
 
@@ -50,6 +50,7 @@ class StreamInfo:
     recent_score: float
     incident: int | None = None  # The id of its open one.
     muted: bool = False
+    nulls_since: datetime | None = None  # If its last three points or more are null.
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,12 @@ import numpy as np
 from colonnade.service.live.ids import Integers
 from colonnade.service.live.registry import Registry
 from colonnade.service.query.streams import page_by_id
+from colonnade.service.store.progress import FEWEST_NULLS
+from colonnade.service.store.rows import Table
 from colonnade.service.types import clock
 
 RECENT_SECONDS = 86_400
+NULLS_SECONDS = 3600  # Shorter runs are common, as in the quantiles of a quiet route.
 
 
 def page_by_attention(
@@ -20,7 +23,7 @@ def page_by_attention(
     start: int,
     stop: int,
 ) -> Integers:
-    """By `urgency`, then by the latest alert of the last day; the muted and the rest by id.
+    """By `urgency`, by the latest alert of the last day, by nulls; the muted and the rest by id.
 
     Scores play no part: they are as high for a spike that `direction` ignores, and never rest.
     """
@@ -29,6 +32,7 @@ def page_by_attention(
     levels[registry.find(list(urgency))] = list(urgency.values())
     levels[list(registry.damaged)] = levels.max() + 1
     leads = (levels[handles] > 0) | (last_alert[handles] >= clock.ago(RECENT_SECONDS))
+    leads |= _sends_only_nulls(registry.progress, handles)
     places = np.flatnonzero(leads)
     in_window = mutes(registry.ids_of(handles[places]))
     muted = [registry.settings[handle].mute for handle in handles[places].tolist()]
@@ -38,3 +42,10 @@ def page_by_attention(
     skipped = len(first)
     rest = page_by_id(registry.table, handles[~leads], max(start - skipped, 0), stop - skipped)
     return np.concatenate([first[start:stop], rest])
+
+
+def _sends_only_nulls(progress: Table, handles: Integers) -> Table:
+    """Which have never had a value, or not for long, and have not stopped."""
+    has_lasted = progress["last_time"] - progress["first_null"] >= NULLS_SECONDS * clock.SECOND
+    is_blank = (progress["nulls"] >= FEWEST_NULLS) & (has_lasted | (progress["scored"] == 0))
+    return np.asarray(is_blank & (progress["last_arrival"] >= clock.ago(RECENT_SECONDS)))[handles]

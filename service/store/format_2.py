@@ -4,11 +4,18 @@ import sqlite3
 
 import numpy as np
 
-from colonnade.service.store.blobs import pack
+from colonnade.service.store.blobs import pack, unpack
+from colonnade.service.store.progress import PROGRESS
 
 # A write that creates a stream arrives a little before the stream is made.
 _CREATION_MICROSECONDS = 60_000_000
 _SERIES_BYTES = 83
+_PROGRESS = np.dtype(
+    [(name, "<i8") for name in ("key", "position", "scored")]
+    + [(name, "<i8") for name in ("last_time", "last_arrival", "last_alert")]
+    + [(name, "<f8") for name in ("last_value", "last_score", "last_raw", "heat")]
+    + [("last_status", "<i8")]
+)
 
 
 def has_table(db: sqlite3.Connection, name: str) -> bool:
@@ -24,6 +31,17 @@ def tie_incidents_to_streams(log: sqlite3.Connection, history: sqlite3.Connectio
             "AND json_extract(record, '$.resolution') IS NOT 'removed'",
             log.execute("SELECT key, id, created - ? FROM streams", (_CREATION_MICROSECONDS,)),
         )
+
+
+def widen_progress(history: sqlite3.Connection) -> None:
+    """A stream's progress gains its run of nulls, which is counted from here on."""
+    if has_table(history, "checkpoint"):
+        for (blob,) in history.execute("SELECT progress FROM checkpoint").fetchall():
+            (old,) = unpack(blob, [_PROGRESS])
+            new = np.zeros(len(old), PROGRESS)
+            for name in {*(_PROGRESS.names or ())} - {"last_raw"}:
+                new[name] = old[name]
+            history.execute("UPDATE checkpoint SET progress = ?", (pack([new]),))
 
 
 def widen_series(log: sqlite3.Connection) -> None:

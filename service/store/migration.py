@@ -38,6 +38,7 @@ class Upgrade(NamedTuple):
 STEPS: list[Callable[[Upgrade], None]] = [
     lambda upgrade: format_2.tie_incidents_to_streams(upgrade.log, upgrade.history),
     lambda upgrade: format_2.widen_series(upgrade.log),
+    lambda upgrade: format_2.widen_progress(upgrade.history),
 ]
 
 

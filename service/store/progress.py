@@ -7,7 +7,6 @@ from colonnade.service.store.columns import (
     ALERT_BIT,
     CODES,
     POSITION,
-    RAW_SCORE,
     SCORE,
     STATUS_MASK,
     TIMESTAMP,
@@ -19,6 +18,7 @@ from colonnade.service.store.columns import (
 from colonnade.service.types.points import NO_TIME, Status
 
 HALF_LIFE = 3600e6  # Of `recent_score`, in microseconds.
+FEWEST_NULLS = 3  # One or two are a hiccup, or the stale marker of a series that has ended.
 
 # Part of the stored format.
 PROGRESS = np.dtype(
@@ -31,12 +31,13 @@ PROGRESS = np.dtype(
         ("last_alert", "<i8"),
         ("last_value", "<f8"),
         ("last_score", "<f8"),
-        ("last_raw", "<f8"),
         ("heat", "<f8"),  # The highest log2(score) + time / HALF_LIFE, which needs no ageing.
         ("last_status", "<i8"),
+        ("nulls", "<i8"),  # Points since the last value. Late ones do not count.
+        ("first_null", "<i8"),  # The time of the first of those.
     ]
 )
-UNSTARTED = np.array((0, 0, 0, NO_TIME, 0, NO_TIME, np.nan, np.nan, np.nan, -np.inf, 0), PROGRESS)
+UNSTARTED = np.array((0, 0, 0, NO_TIME, 0, NO_TIME, np.nan, np.nan, -np.inf, 0, 0, 0), PROGRESS)
 
 
 @jit
@@ -44,23 +45,26 @@ def advance(progress: Table, handles: Index, offsets: Index, words: Words, arriv
     """Account for points, of which stream `handles[i]` has those from `offsets[i]` on."""
     times, codes = words[TIMESTAMP], words[CODES]
     values, scores = words[VALUE].view(np.float64), words[SCORE].view(np.float64)
-    raw_scores = words[RAW_SCORE].view(np.float64)
     for index in range(len(handles)):
         stream, last, last_scored = progress[handles[index]], offsets[index + 1] - 1, -1
-        highest = 0.0
+        highest, nulls, first_null = 0.0, 0, 0
         for row in range(last, offsets[index] - 1, -1):
             if not np.isnan(scores[row]) and codes[row] & STATUS_MASK != Status.OUT_OF_ORDER.value:
                 stream["scored"] += 1
                 last_scored = max(last_scored, row)
+            elif last_scored < 0 and codes[row] & STATUS_MASK == Status.MISSING.value:
+                nulls, first_null = nulls + 1, times[row]
             if scores[row] > highest:  # An earlier point is hotter only if it scores more.
                 highest = scores[row]
                 stream["heat"] = max(stream["heat"], np.log2(highest) + times[row] / HALF_LIFE)
             if codes[row] & ALERT_BIT:
                 stream["last_alert"] = max(stream["last_alert"], times[row])
         if last_scored >= 0:
-            stream["last_score"], stream["last_raw"] = scores[last_scored], raw_scores[last_scored]
-            stream["last_value"] = values[last_scored]
-            stream["last_status"] = codes[last_scored] & STATUS_MASK
+            stream["last_score"], stream["last_value"] = scores[last_scored], values[last_scored]
+            stream["last_status"], stream["nulls"] = codes[last_scored] & STATUS_MASK, 0
+        if not stream["nulls"]:
+            stream["first_null"] = first_null
+        stream["nulls"] += nulls
         stream["position"], stream["last_arrival"] = words[POSITION, last] + 1, arrived
         stream["last_time"] = max(stream["last_time"], times[last])
 

@@ -11,7 +11,6 @@ from colonnade.service.api.descriptions import describe
 from colonnade.service.live.core import Core
 from colonnade.service.live.ids import Integers
 from colonnade.service.query.attention import page_by_attention
-from colonnade.service.query.nulls import trailing_nulls
 from colonnade.service.query.streams import matching
 from colonnade.service.types import clock
 
@@ -38,8 +37,6 @@ async def ranked_page(
 
 async def described(core: Core, alerter: Alerter, handles: Integers) -> list[dict[str, Any]]:
     streams, tracker, now = describe(core, alerter, handles), alerter.tracker, clock.now()
-    ids, history = core.registry.ids_of(handles), core.store.history()
-    progress = core.registry.progress.take(handles)
 
     def extend(stream: dict[str, Any], own: list[MaintenanceWindow]) -> dict[str, Any]:
         name = stream["id"]
@@ -53,10 +50,7 @@ async def described(core: Core, alerter: Alerter, handles: Integers) -> list[dic
         }
 
     def extend_all() -> list[dict[str, Any]]:
-        nulls = dict(zip(ids, trailing_nulls(history, progress), strict=True))
-        found: list[dict[str, Any]] = [
-            stream | {"nulls": nulls[stream["id"]]} for stream in streams
-        ]
+        found = list(streams)
         windows = tracker.schedule.at(now).windows_of([each["id"] for each in found])
         return [*map(extend, found, windows)]
 

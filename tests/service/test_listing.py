@@ -6,6 +6,7 @@ import pytest
 from colonnade.service.live.ids import Ids, IdTable
 from colonnade.service.query import streams
 from colonnade.service.types.labels import Selector
+from support.server import serving
 from support.streams import problem
 
 IDS = ['cpu{host="Web-1"}', 'cpu{host="db-1"}', 'disk{host="web-2"}', "Straße ΟΔΟΣ", "a.*b"]
@@ -28,6 +29,29 @@ def test_a_search_finds_the_ids_that_hold_every_word(http, search, found):
     page = http.get("/v1/streams", params={"search": search}).json()
     assert [each["id"] for each in page["streams"]] == [IDS[place] for place in found]
     assert page["total"] == len(found)
+
+
+def test_streams_of_nulls_are_marked_and_ranked_across_a_restart(tmp_path):
+    sent = {
+        "a back": [1, None, None, None, 1],
+        "b hiccup": [1, None, None],
+        "c brief": [1, None, None, None],
+        "d lasting": [1, *[None] * 70],
+        "e never": [None] * 3,
+    }
+    with serving(tmp_path) as http:
+        for name, values in sent.items():
+            points = [{"timestamp": 60 * n, "value": value} for n, value in enumerate(values)]
+            for part in (points[:2], points[2:], [{"timestamp": 30, "value": None}]):
+                http.post(f"/v1/streams/{name}/points", json={"points": part}).raise_for_status()
+    with serving(tmp_path) as http:
+        marked = http.get("/v1/streams", params={"only": "nulls"}).json()["streams"]
+        assert [(each["id"][0], each["nulls_since"][11:16]) for each in marked] == [
+            *[("c", "00:01"), ("d", "00:01"), ("e", "00:00")]
+        ]
+        assert http.get("/v1/streams/b hiccup").json()["nulls_since"] is None
+        ranked = [each["id"][0] for each in http.get("/dashboard/streams").json()["streams"]]
+        assert (sorted(ranked[:2]), ranked[2:]) == (["d", "e"], ["a", "b", "c"])
 
 
 def test_a_search_of_endless_words_is_refused(http):

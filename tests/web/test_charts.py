@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from colonnade.service.query import nulls, stored
+from colonnade.service.query import stored
 from support.browser import HOSTILE, drag_across, eventually, pixels, tile
 from support.dashboard import (
     BLIP,
@@ -222,7 +222,7 @@ def test_a_stream_of_nulls_does_not_look_healthy(any_page, server):
     expect(page.locator(".detail .legend")).not_to_contain_text("Forecast")
     notes = page.locator("#streams .entry small")
     expect(notes).to_have_text(
-        ["No alerts", re.compile("nulls for (29|30) min"), re.compile("3 h")]
+        [re.compile("3 h"), "No alerts", re.compile("nulls for (29|30) min")]
     )
     expect(page.locator("#streams .entry .key.warm")).to_have_count(2)
     press(page, "1h")
@@ -231,22 +231,6 @@ def test_a_stream_of_nulls_does_not_look_healthy(any_page, server):
     refresh(page)
     expect(tile(page, "Score now")).to_be_visible()
     expect(page.locator(".detail .banner.warm")).to_be_hidden()
-
-
-def test_nulls_are_counted_back_to_the_last_value(tmp_path, monkeypatch):
-    monkeypatch.setattr(nulls, "FARTHEST", 100)
-
-    def nulls_after(*values):
-        name = str(len(values))
-        points = [{"timestamp": i, "value": value} for i, value in enumerate(values)]
-        http.post(f"/v1/streams/{name}/points", json={"points": points}).raise_for_status()
-        return http.get("/dashboard/stream", params={"stream": name}).json()["nulls"]
-
-    with serving(tmp_path) as http:
-        assert nulls_after(None, None, None) == {"since": 0, "isLonger": False}
-        assert nulls_after(1, None, None, None) == {"since": 1, "isLonger": False}
-        assert nulls_after(1, None, None, None, 1) is None
-        assert nulls_after(1, *[None] * 5000)["isLonger"]
 
 
 def test_a_link_opens_the_times_that_it_names_or_says_why_not(any_page, server):

@@ -28,6 +28,7 @@ from colonnade.service.live.ids import Integers
 from colonnade.service.live.turns import off_loop
 from colonnade.service.query.streams import matching, page_by_id
 from colonnade.service.store.history import Window
+from colonnade.service.store.progress import FEWEST_NULLS
 from colonnade.service.store.receipts import Receipt
 from colonnade.service.types.problems import invalid
 from colonnade.service.types.settings import Settings
@@ -50,7 +51,8 @@ async def list_streams(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     offset: Annotated[int, Query(ge=0)] = 0,
     only: Annotated[
-        Literal["incident", "muted"] | None, Query(description="With an open incident, or muted.")
+        Literal["incident", "muted", "nulls"] | None,
+        Query(description="With an open incident, muted, or with a `nulls_since`."),
     ] = None,
 ) -> Response:
     """`start` and `end` select streams by their last timestamp."""
@@ -61,7 +63,9 @@ async def list_streams(
         if window != Window():
             last = registry.progress["last_time"][handles]
             handles = handles[(last >= window.start) & (last < window.end)]
-        if only:
+        if only == "nulls":
+            handles = handles[registry.progress["nulls"][handles] >= FEWEST_NULLS]
+        elif only:
             marks = (
                 alerter.open_incidents(handles) if only == "incident" else alerter.muted(handles)
             )

@@ -83,7 +83,7 @@ class LiveView {
     // A server's first forecast compiles for seconds, and peers may be thousands. Neither may keep a chart from opening.
     const early = setTimeout(() => this.found?.id !== id && this.#showStream(found), FORECAST_WAIT_MS);
     const [forecasts, peers] = await Promise.all([
-      zoom || stream.warm_up < 1 || stream.nulls ? found.forecasts : this.#fetchForecasts(stream, reply.chart),
+      zoom || stream.warm_up < 1 || stream.nulls_since ? found.forecasts : this.#fetchForecasts(stream, reply.chart),
       stream.hasPeers && reply.chart.x.length ? peersOf(id, zoom ?? [reply.chart.x[0], reply.chart.x.at(-1) + 1]) : null,
     ]).finally(() => clearTimeout(early));
     return { ...found, forecasts, peers };
@@ -127,7 +127,7 @@ class LiveView {
     const alertLink = stream.last_alert && el("a", { key: "last alert", href: alertAddress(stream, seconds(stream.last_alert), chart) }, when(stream.last_alert));
     const marks = new Map(chart.fields.map(({ name }) => [name, { forecast: forecasts.get(name), alike: name === alike?.field ? alike.points : null }]));
     const unlike = stream.incidents.find(({ kind }) => kind === "peer");
-    const isStale = stream.nulls || now() - last > SILENT_SECONDS;
+    const isStale = stream.nulls_since || now() - last > SILENT_SECONDS;
     this.detail.show(chart, {
       reasons, zoom, since, until, marks, events, preview,
       peers: peers?.chart && { ...peers, began: unlike && [seconds(unlike.started), Infinity] },
@@ -140,7 +140,7 @@ class LiveView {
       newestFirst: true,
       limits: [-6e10, Math.max(last, now())],
       hint: "Drag to see what else went wrong.",
-      notice: [stream.nulls && nullsNotice(stream.nulls, last), ...notices(stream, chart)],
+      notice: [stream.nulls_since && nullsNotice(stream.nulls_since, last), ...notices(stream, chart)],
       actions: streamActions(stream),
       tiles: [
         tile(isStale ? "Last score" : "Score now", scoreText(stream.last_score)),
@@ -175,11 +175,10 @@ async function shapeIncident({ id, incidents: open }, { alerts }) {
   return reply?.incidents.find(({ last_alike }) => last_alike);
 }
 
-const nullsText = ({ since, isLonger }, last) => `Only nulls for ${isLonger ? "over " : ""}${lasting(last - since)}`;
+const nullsText = (since, last) => `Only nulls for ${lasting(last - seconds(since))}`;
 
-function nullsNotice(nulls, last) {
-  const since = `${nulls.isLonger ? "before " : ""}${moment(nulls.since)}`;
-  return el("p.banner.warm", el("strong", `${nullsText(nulls, last)}. `), `No point has had a value since ${since}, so nothing is being scored.`);
+function nullsNotice(since, last) {
+  return el("p.banner.warm", el("strong", `${nullsText(since, last)}. `), `No point has had a value since ${moment(seconds(since))}, so nothing is being scored.`);
 }
 
 /** A span ends at the stream's newest point, so that replayed history shows too. */
@@ -207,10 +206,10 @@ function liveItem(stream) {
   if (incident) return { ...item, note: `${causeText(incident)} ${durationText(incident)}`, tone: stream.muted ? "" : severityTone(incident) };
   const last = seconds(stream.last_timestamp);
   const state = [
-    stream.nulls && nullsText(stream.nulls, last),
+    stream.nulls_since && nullsText(stream.nulls_since, last),
     stream.warm_up < 1 && (stream.settings.learning ? `Warming up, ${percent(stream.warm_up)}` : "Warm-up paused"),
     stream.last_alert && `Last alert ${ago(seconds(stream.last_alert))}`,
     now() - last > SILENT_SECONDS && `Last point ${ago(last)}`,
   ];
-  return { ...item, note: state.filter(Boolean).join(" · ") || "No alerts", tone: stream.nulls && !stream.muted ? "warm" : "" };
+  return { ...item, note: state.filter(Boolean).join(" · ") || "No alerts", tone: stream.nulls_since && !stream.muted ? "warm" : "" };
 }
