@@ -24,8 +24,8 @@ from colonnade.service.alerting.responses import Responses
 from colonnade.service.alerting.rules import Rules, RulesError
 from colonnade.service.alerting.tracker import Tracker, create_tables
 from colonnade.service.live.core import Core
-from colonnade.service.live.log_events import ScoredBatch, Start, Tick
-from colonnade.service.store.rows import Index, Rows
+from colonnade.service.live.log_events import Start, Tick
+from colonnade.service.store.rows import Index
 from colonnade.service.types import clock
 from colonnade.service.types.problems import Problem
 
@@ -130,9 +130,6 @@ class Alerter:
     def recover(self, start: Start, db: sqlite3.Connection) -> None:
         create_tables(db)
         self.tracker.resume(db, start, self.rules)
-        # An empty batch, so that the first real one does not wait for the compiler.
-        nothing = np.zeros(0, np.int64), np.zeros(1, np.int64), Rows.join([])
-        self.tracker.scored(db, ScoredBatch(*nothing, clock.now()))
 
     async def keep_time(self) -> None:
         """Ticks take their place among the batches, so they say the same however late they are."""

@@ -11,7 +11,7 @@ from itertools import islice
 from colonnade.service.alerting import incidents
 from colonnade.service.alerting.incidents import EventNote, Incident
 from colonnade.service.query.streams import by_re2, matches
-from colonnade.service.store.history import Window
+from colonnade.service.store.history import LATEST, Window
 from colonnade.service.store.receipts import Receipt
 from colonnade.service.types.clock import SECOND
 from colonnade.service.types.labels import Selector
@@ -57,7 +57,12 @@ class Precedents:
     def of(self, incident: Incident) -> EventNote | None:
         """The latest that selects its stream, within the window before it began."""
         began = incident.started + _SILENCE_SLACK * (incident.kind == "silence")
-        events, index = self._near(began // self._window)
+        period = began // self._window
+        if self._periods and period not in self._periods:  # A backfill has many, and few events.
+            first, last = self._span
+            if not first <= began <= last + self._window:
+                return None
+        events, index = self._near(period)
         if not (count := bisect_right(events, began, key=lambda event: event.time)):
             return None
         (mask,) = index.masks([incident.stream])
@@ -66,6 +71,13 @@ class Precedents:
         event = events[mask.bit_length() - 1]
         is_soon = began - event.time <= self._window
         return EventNote(id=event.id, time=event.time, text=event.text) if is_soon else None
+
+    @cached_property
+    def _span(self) -> tuple[int, int]:
+        """The times of the first event and the last."""
+        query = "SELECT (SELECT min(time) FROM fleet_events), (SELECT max(time) FROM fleet_events)"
+        first, last = self._db.execute(query).fetchone()
+        return (LATEST, 0) if first is None else (first, last)
 
     def _near(self, period: int) -> tuple[list[Event], ScopeIndex]:
         if period not in self._periods:

@@ -2,8 +2,9 @@
 
 import math
 import sqlite3
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import struct
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 import numpy as np
@@ -13,6 +14,7 @@ from colonnade.service.alerting.groups import Group, Report
 from colonnade.service.alerting.incidents import SETTLING_POINTS, SETTLING_SECONDS, WORSE, Incident
 from colonnade.service.alerting.rules import Rules
 from colonnade.service.query.ranking import by_precedence, strength
+from colonnade.service.store.history import LATEST
 from colonnade.service.types.clock import SECOND
 from colonnade.service.types.labels import exported
 from colonnade.service.types.settings import duration_seconds
@@ -24,7 +26,8 @@ BYGONE_WEIGHT = 0.2  # Of a suspect that was calm again well before any that not
 # Ranking visits every member, so a large group rests between rankings.
 _ALWAYS_RANKED, _REST_A_MEMBER = 200, 500  # The second is in microseconds.
 
-_ACKNOWLEDGED, _RESOLUTION = attrgetter("acknowledged"), attrgetter("resolution")
+_ACKNOWLEDGED = attrgetter("acknowledged")
+_ROW = struct.Struct("8d")  # What ranking needs of a member. Packed, so that all join in one copy.
 _Key = tuple[tuple[tuple[str, str], ...], int]  # Labels, and a period of time.
 
 
@@ -36,6 +39,9 @@ class _Open:
     members: dict[int, Incident]
     unresolved: set[int]
     rests_until: int = 0
+    stale: set[int] = field(default_factory=set)  # The members that the next two do not reflect.
+    rows: dict[int, bytes] = field(default_factory=dict)
+    accepted: set[int] = field(default_factory=set)
 
 
 class Grouper:
@@ -93,11 +99,13 @@ class Grouper:
         """It has changed."""
         if not (own := self._open.get(number := incident.group or 0)):
             return
-        own.members[incident.id] = incident
+        own.members[incident.id], own.rows[incident.id] = incident, b""
+        own.stale.add(incident.id)
         self._changed.add(number)
         if not incident.resolution:
+            if not own.unresolved:
+                self._by_key.setdefault(own.key, {})[number] = own
             own.unresolved.add(incident.id)
-            self._by_key.setdefault(own.key, {})[number] = own
         elif incident.id in own.unresolved:
             own.unresolved.remove(incident.id)
             if not own.unresolved:
@@ -110,6 +118,9 @@ class Grouper:
         for incident in erased:
             if own := self._open.get(number := incident.group or 0):
                 own.members.pop(incident.id, None)
+                own.rows.pop(incident.id, None)
+                own.stale.discard(incident.id)
+                own.accepted.discard(incident.id)
                 own.group.drop({incident.id}, 1)
                 own.group.names_deleted |= own.group.alert_labels == alert_labels_of(incident)
                 own.rests_until = 0
@@ -152,19 +163,24 @@ class Grouper:
         return own
 
     def _refresh(self, own: _Open, now: int) -> list[Report]:
-        group, members = own.group, list(own.members.values())
+        group, members = own.group, own.members.values()
+        for one in map(own.members.__getitem__, own.stale):
+            own.rows[one.id] = _row(one)
+            if one.resolution == "accepted":
+                own.accepted.add(one.id)
+            if group.severity != "critical":
+                group.severity = one.severity()
+        own.stale.clear()
         unresolved = [*map(own.members.__getitem__, own.unresolved)]
         group.incidents, group.open_incidents = len(members), len(unresolved)
-        group.accepted = [*map(_RESOLUTION, members)].count("accepted")
+        group.accepted = len(own.accepted)
         group.ongoing_incidents = sum(one.calm_since is None for one in unresolved)
         unmuted = [one for one in unresolved or members if not one.muted]
         group.muted = bool(members) and not unmuted
         group.acknowledged = all(map(_ACKNOWLEDGED, unmuted or unresolved or members))
         if unresolved and not any(map(_ACKNOWLEDGED, unresolved)):  # Each was taken back.
             group.acknowledgement = None
-        if "critical" in map(Incident.severity, members):
-            group.severity = "critical"
-        group.suspects = _ranked(members)
+        group.suspects = _ranked(own.rows.values())
         own.rests_until = now + _REST_A_MEMBER * len(members) * (len(members) > _ALWAYS_RANKED)
         if not unresolved:
             group.ended = max([one.ended or 0 for one in members] or [now])
@@ -200,7 +216,8 @@ class Grouper:
             return []
         if group.alert_labels is None:
             # Two servers with the same data agree on these, which they would not on an id.
-            first = own.members[_ranked([m for m in own.members.values() if m.notified])[0][0]]
+            told = (own.rows[one.id] for one in own.members.values() if one.notified)
+            first = own.members[_ranked(told)[0][0]]
             group.alert_labels, group.worsened = alert_labels_of(first), group.turns_from
         else:
             group.worsened += 1
@@ -233,28 +250,27 @@ def _is_worse(own: _Open, deviations: list[tuple[int, float]]) -> bool:
     )
 
 
-def _is_bygone(one: Incident, onset: int) -> bool:
+def _row(one: Incident) -> bytes:
     settling = max(SETTLING_SECONDS * SECOND, SETTLING_POINTS * one.interval)
-    return one.calm_since is not None and one.calm_since + settling < onset
+    settled = LATEST if one.calm_since is None else one.calm_since + settling
+    times = one.started, one.interval, settled, one.started if one.was_ever_told() else LATEST
+    return _ROW.pack(one.id, *times, one.deviation, one.upper is None, one.highest_score)
 
 
-def _ranked(members: list[Incident]) -> list[tuple[int, float]]:
-    if len(members) == 1:  # As in most groups, where arrays would take most of the time.
-        (one,), score = members, members[0].highest_score
-        own = score if one.upper is None else max(strength(one.deviation), score / 4)
-        return [(one.id, round(math.sqrt(own), 4))]
-    rows = [
-        (one.id, one.started, one.interval, one.deviation, one.upper is None, one.highest_score)
-        for one in members
-    ]
-    numbers, starts, intervals, deviations, lacks_band, scores = np.array(rows).reshape(-1, 6).T
+def _ranked(rows: Iterable[bytes]) -> list[tuple[int, float]]:
+    if len(packed := b"".join(rows)) == _ROW.size:  # As in most groups. Arrays would be slower.
+        number, *_, deviation, has_no_band, score = _ROW.unpack(packed)
+        own = score if has_no_band else max(strength(deviation), score / 4)
+        return [(int(number), round(math.sqrt(own), 4))]
+    columns = np.frombuffer(packed).reshape(-1, 8).T
+    numbers, starts, intervals, settled, told, deviations, lacks_band, scores = columns
     # Without a band there is only the score. A fault of pattern may lie inside its band.
     strengths = np.where(lacks_band, scores, np.maximum(strength(deviations), scores / 4))
     # Every member has alerted, so the root lets their order count for more than their size.
     weights = np.sqrt(strengths)
-    if told := [one.started for one in members if one.was_ever_told()]:
-        onset = min(told)
-        weights[[_is_bygone(one, onset) for one in members]] *= BYGONE_WEIGHT
+    if (onset := told.min(initial=LATEST)) < LATEST:
+        weights[settled < onset] *= BYGONE_WEIGHT
     ranks = by_precedence(weights, starts / SECOND, intervals / SECOND)
     order = np.argsort(-ranks, kind="stable")[:MOST_SUSPECTS]
-    return [(int(numbers[place]), round(float(ranks[place]), 4)) for place in order]
+    best = zip(numbers[order].tolist(), ranks[order].tolist(), strict=True)
+    return [(int(number), round(rank, 4)) for number, rank in best]

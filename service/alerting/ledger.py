@@ -21,7 +21,7 @@ from colonnade.service.alerting.incidents import (
 from colonnade.service.alerting.readings import Reading
 from colonnade.service.alerting.roster import Roster
 from colonnade.service.alerting.rules import Policy, Rules
-from colonnade.service.alerting.watchlist import NO_WATCH, Watch, Watchlist, watch_of
+from colonnade.service.alerting.watchlist import Watchlist
 from colonnade.service.alerting.windows import Schedule
 from colonnade.service.live.ids import Ids, IdTable
 from colonnade.service.store.rows import Index
@@ -197,24 +197,18 @@ class Ledger:
 
     def _refresh_watches(self, changed: Iterable[Incident]) -> None:
         """Bring the watchlist in line with the open incidents of their streams."""
-        watches: dict[int, Watch] = {}
-        moment, closed = self._moment, []
+        watchlist, moment = self.watchlist, self._moment
         for incident in changed:
             stream, kind = incident.stream, incident.kind
             handle, present = self._handle(stream), self.open[kind].get(stream)
             if kind != "anomaly":
-                self.watchlist.table[kind][handle] = present.id if present else 0
+                watchlist.table[kind][handle] = present.id if present else 0
             elif present:
-                in_window = bool(moment.mask) and stream in moment
-                watches[handle] = watch_of(present, self.patience(present), in_window)
+                in_window = moment.mask != 0 and stream in moment
+                watchlist.note_open(handle, present, self.patience(present), in_window)
             else:
-                watches[handle] = NO_WATCH
-            if not present:
-                closed.append(stream)
-        self.watchlist.set_anomalies(watches)
-        for stream in closed:
-            if stream not in self.anomalies:
-                self._handles.pop(stream, None)
+                watchlist.note_closed(handle)
+                del self._handles[stream]
 
     def _watch_silence(self, handles: Index) -> None:
         if self._watches_silence and len(handles):
@@ -324,9 +318,9 @@ class Ledger:
         return names
 
     def _handle(self, stream: str) -> int:
-        if not self._handles.get(stream):
-            self._handles[stream] = self.roster.ids.get(stream)
-        return self._handles[stream]
+        if not (handle := self._handles.get(stream)):
+            handle = self._handles[stream] = self.roster.ids.get(stream)
+        return handle
 
     def _policy(self, stream: str) -> Policy:
         if not self._rules.rules:

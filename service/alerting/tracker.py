@@ -53,6 +53,7 @@ log = logging.getLogger(__name__)
 LOST_AFTER_SECONDS = 2 * 3600
 LOST_AFTER_INTERVALS = 4  # So that daily data survives a weekend.
 _REASON_SHIFT = 8
+_READ_AT_ONCE = 20_000  # Streams. Each brings its share of a block of history.
 
 
 def create_tables(db: sqlite3.Connection) -> None:
@@ -76,9 +77,15 @@ class Tracker(Ledger):
         behind = roster.resume(start, rules.backfill_seconds * SECOND)
         delays.load(db, roster.table, roster.ids)
         troubled = roster.ids.find(Ids.of(one.stream for one in incidents.read_open(db)))
+        # So that the first batch and tick do not wait for the compiler.
+        nothing = ScoredBatch(np.zeros(0, np.int64), np.zeros(1, np.int64), Rows.join([]), 0)
+        turning_points.take_in(nothing, roster, self.watchlist.table, 0)
+        self.watchlist.due(roster.table, 0)
+        wanted = np.union1d(behind, troubled)
         try:
-            if self._history:
-                roster.read_latest(self._history(), np.union1d(behind, troubled))
+            for first in range(0, len(wanted), _READ_AT_ONCE):
+                if self._history:
+                    roster.read_latest(self._history(), wanted[first : first + _READ_AT_ONCE])
         except StoreError as error:
             log.warning("open incidents show no latest value until their next point: %s", error)
 

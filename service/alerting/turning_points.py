@@ -11,6 +11,7 @@ from colonnade.kernels.jit import inline, jit
 from colonnade.service.alerting import delays, roster
 from colonnade.service.alerting.roster import Roster
 from colonnade.service.alerting.watchlist import IN_CALM, IN_HOLD_OFF, IN_TROUBLE, NO_INCIDENT
+from colonnade.service.detect.device.threads import borrowed
 from colonnade.service.live.log_events import ScoredBatch
 from colonnade.service.store.columns import (
     ALERT_BIT,
@@ -86,6 +87,8 @@ def _take_in(
     heard, habits, saved = np.empty((3, len(handles)), np.int64)
     earlier, places = np.empty(len(handles), streams.dtype), np.empty((words.shape[1], 4), np.int64)
     heard_count = habit_count = saved_count = count = 0
+    undo = saved, earlier  # These keep them alive.
+    streams, words, saved, earlier = borrowed((streams, words, saved, earlier))
     numbers, times, codes = words.view(np.float64), words[TIMESTAMP], words[CODES]
     for stream, handle in enumerate(handles):
         own, watch = streams[handle], watches[handle]
@@ -114,8 +117,8 @@ def _take_in(
                 heard[heard_count], heard_count = handle, heard_count + 1
             own["heard"] = now
         _read(own, times, numbers, last_value)
-    turns, undo = _gather(words, places[:count]), (saved[:saved_count], earlier[:saved_count])
-    return turns, heard[:heard_count], habits[:habit_count], *undo
+    found = _gather(words, places[:count]), heard[:heard_count], habits[:habit_count]
+    return *found, undo[0][:saved_count], undo[1][:saved_count]
 
 
 @inline

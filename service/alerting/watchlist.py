@@ -1,5 +1,7 @@
 """Open incidents as columns by handle, so that a batch or a tick visits only a few streams."""
 
+import struct
+
 import numpy as np
 
 from colonnade.kernels.jit import jit
@@ -29,44 +31,21 @@ _WATCH = np.dtype(
         ("silence_after", np.int64),  # In seconds; 0 if no rule asks.
     ]
 )
-_ANOMALY_PART = _WATCH[[name for name, _ in _ANOMALY]]
-
-Watch = tuple[int, int, float, float, int, int, bool, bool, bool]  # The columns of an anomaly.
-NO_WATCH: Watch = 0, 0, 0.0, 0.0, 0, NO_INCIDENT, False, False, False
-
-
-def watch_of(incident: Incident, patience: int, in_window: bool) -> Watch:
-    peak, latest, calm_until, distance = incident.peak, incident.latest, 0, 0.0
-    if incident.unseen:
-        state = UNSETTLED
-    elif incident.held:
-        state = IN_HOLD_OFF
-    elif incident.calm_since is not None:
-        state, calm_until = IN_CALM, incident.calm_since + patience * SECOND
-    elif (
-        incident.top_field
-        or not (peak and latest and peak.value is not None and peak.expected is not None)
-        or latest.time == incident.started  # The next point gives its interval.
-        or incident.may_worsen(incident.deviation)
-    ):
-        state = UNSETTLED
-    else:
-        state, distance = IN_TROUBLE, abs(peak.value - peak.expected)
-    limits = incident.id, calm_until, distance, incident.highest_score, patience
-    return *limits, state, incident.notified, incident.muted, in_window
+_PACKED = struct.Struct("=qqddIB???")  # _ANOMALY. NumPy takes far longer to set one record.
 
 
 class Watchlist:
     """Silence counts from `since` at the earliest: our own downtime is not a stream's silence."""
 
     def __init__(self, since: int) -> None:
-        self.since, self.table = since, np.zeros(1, _WATCH)
+        self.since = since
+        self._use(np.zeros(1, _WATCH))
 
     def make_room(self, handles: int) -> None:
         if len(self.table) < handles:
             larger = np.zeros(handles, _WATCH)
             opaque(larger)[: len(self.table)] = opaque(self.table)
-            self.table = larger
+            self._use(larger)
 
     def open_incidents(self, handles: Index, kind: Kind) -> Index:
         """Each stream's id of one, or 0. Any thread may ask."""
@@ -74,19 +53,41 @@ class Watchlist:
         return np.where(handles < len(column), column.take(handles, mode="clip"), 0)
 
     def clear(self) -> None:
-        self.table = np.zeros(len(self.table), _WATCH)
+        self._use(np.zeros(len(self.table), _WATCH))
 
-    def set_anomalies(self, watches: dict[int, Watch]) -> None:
-        """By handle."""
-        own = self.table.view(_ANOMALY_PART)
-        for handle, watch in watches.items():
-            own[handle] = watch
+    def note_closed(self, handle: int) -> None:
+        """Of an anomaly, as is the next."""
+        self._bytes[(at := handle * _WATCH.itemsize) : at + _PACKED.size] = bytes(_PACKED.size)
+
+    def note_open(self, handle: int, incident: Incident, patience: int, in_window: bool) -> None:
+        peak, latest, calm_until, distance = incident.peak, incident.latest, 0, 0.0
+        if incident.unseen:
+            state = UNSETTLED
+        elif incident.held:
+            state = IN_HOLD_OFF
+        elif incident.calm_since is not None:
+            state, calm_until = IN_CALM, incident.calm_since + patience * SECOND
+        elif (
+            incident.top_field
+            or not (peak and latest and peak.value is not None and peak.expected is not None)
+            or latest.time == incident.started  # The next point gives its interval.
+            or incident.may_worsen(incident.deviation)
+        ):
+            state = UNSETTLED
+        else:
+            state, distance = IN_TROUBLE, abs(peak.value - peak.expected)
+        limits = calm_until, distance, incident.highest_score, patience, state
+        marks = incident.notified, incident.muted, in_window
+        _PACKED.pack_into(self._bytes, handle * _WATCH.itemsize, incident.id, *limits, *marks)
 
     def due(self, streams: Table, now: int) -> tuple[Index, Index]:
         """The streams whose anomalies may end without a point, or whose mute has begun or ended;
         and those that have just been silent for too long. `streams` is the roster's table.
         """
         return _due(self.table, streams, now, self.since)
+
+    def _use(self, table: Table) -> None:
+        self.table, self._bytes = table, table.view(np.uint8).data
 
 
 @jit

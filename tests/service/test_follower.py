@@ -13,9 +13,11 @@ from colonnade.service.alerting import alerter
 from colonnade.service.alerting.incidents import read
 from colonnade.service.alerting.tracker import Tracker
 from colonnade.service.live import core, follower
+from colonnade.service.types import clock
 from support.fleet import faulty, path_of, post, rules_file, times_until
 from support.server import eventually, serving
 from support.streams import signal
+from support.webhook import webhook
 
 TIMES, VALUES = signal(900)
 TIMES = TIMES - TIMES[-1] + int(time.time())
@@ -112,7 +114,7 @@ def change_streams(http, times, values):
 
 
 def check_changed_streams(http):
-    found = records(http)
+    found = [one for one in records(http) if one.value > 130]  # At the faults.
     assert {(one.stream, one.was_ever_told(), one.resolution) for one in found} == {
         ("backfill", False, "recovered"),
         ("resumed", True, None),
@@ -139,7 +141,7 @@ def test_streams_are_tracked_as_they_were_at_each_batch(tmp_path, monkeypatch, b
                 eventually(waiting.is_set)
             if behind is held_tracker:
                 shutil.copytree(tmp_path / "before", tmp_path / "after")
-        eventually(lambda: not http.app.state.core.follower.failure)
+        eventually(lambda: not http.app.state.core.follower.waiting_points)
         check_changed_streams(http)
     if behind is held_tracker:
         with serving(tmp_path / "after") as http:
@@ -175,6 +177,27 @@ def test_a_silence_that_ended_while_tracking_was_behind_is_recorded(tmp_path, mo
             eventually(lambda: getattr(queue[-1][1], "now", 0) > (heard + 1.1) * 1e6)
             post(http, "a", times[1:], [1])
         assert (records(http)[0].kind, records(http)[0].resolution) == ("silence", "recovered")
+
+
+def test_time_in_which_the_server_stood_still_is_not_silence(tmp_path, monkeypatch):
+    monkeypatch.setattr(alerter, "TICK_SECONDS", 0.02)
+    monkeypatch.setattr(alerter, "STALL_SECONDS", 0.2)
+    with serving(tmp_path) as http:
+        over = clock.ago(-0.3)
+        http.portal.call(time.sleep, 0.3)
+        eventually(lambda: http.app.state.alerter.tracker.watchlist.since >= over)
+
+
+def test_a_group_that_falls_due_while_the_server_is_off_is_told(tmp_path, skip):
+    with webhook() as hook:
+        rules = rules_file(
+            tmp_path, notify=[{"webhook": hook.url, "per": "group"}], group_wait="5m"
+        )
+        with serving(tmp_path, rules=rules) as http:
+            post(http, "a", times_until(620, step=1), faulty(620, 600))
+        skip(300)
+        with serving(tmp_path, rules=rules):
+            eventually(lambda: hook.bodies)
 
 
 def test_far_behind_it_holds_a_backfills_reply_but_no_point_or_list(tmp_path, monkeypatch):
