@@ -65,8 +65,8 @@ def test_warnings_go_to_the_chat_and_criticals_to_the_pager(tmp_path, critical, 
             http.post(f"/v1/incidents/{quiet['id']}/acknowledge").raise_for_status()
         with serving(tmp_path, rules=file) as feed.http:
             critical.update([API, QUIET])
-            feed.go(2, jumps)
-            feed.go(2, jumps)
+            for jump in (90, 100):  # Severity is looked at again when a score rises.
+                feed.go(2, dict.fromkeys(jumps, jump))
             eventually(lambda: pager.bodies and grouped.bodies and len(manager.bodies) > 2)
             feed.go(40)
             eventually(lambda: (len(heard(chat)), len(heard(pager)), len(heard(team))) >= (6, 2, 2))

@@ -3,7 +3,6 @@
 import asyncio
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from html.parser import HTMLParser
 from types import SimpleNamespace
@@ -27,7 +26,7 @@ from support.fleet import rules_file
 from support.server import eventually, serving
 from support.webhook import webhook
 
-MINUTES, BEGIN = 330, (int(time.time()) // 60 - 400) * 60
+MINUTES, BEGIN = 330, 1_767_772_800  # A Wednesday, since a first weekend scores lower.
 API, DB, WEB, CRON = (f'load{{job="{job}"}}' for job in ("api", "db", "web", "cron"))
 SLIGHT, MUTED, PATCHED, WIDE = (
     f'load{{job="{j}"}}' for j in ("slight", "muted", "patched", "wide")
