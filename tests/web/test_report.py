@@ -125,6 +125,8 @@ def test_numbers_have_the_digits_that_tell_them_apart(page, show):
     assert labels == [["500,000,000,000", "500,000,000,250"], ["500B", "550B"], ["0", "0.25"]]
     labels = page.evaluate("timeLabels('UTC')(null, [79200, 82800, 86400], 0, 0, 3600)")
     assert labels == ["22:00\n1 Jan 1970", "23:00", "00:00\n2 Jan 1970"]
+    labels = page.evaluate("timeLabels('UTC')(null, [82800, 86400], 0, 64, 3600)")
+    assert labels == ["23:00", "00:00\n2 Jan 1970"]  # Two dates would overlap.
 
 
 def test_a_category_alert_names_its_field(page, show):

@@ -2,6 +2,7 @@
 "use strict";
 
 const LARGEST_DRAWN = 1e30; // uPlot has no axis steps beyond this.
+const DATE_WIDTH = 88; // Pixels.
 const drawable = (value) => value && Math.max(-LARGEST_DRAWN, Math.min(LARGEST_DRAWN, value));
 
 /** The lowest and highest value between two times; null if there is none. */
@@ -63,9 +64,10 @@ function timeLabels(timeZone) {
     [1, format({ timeStyle: "medium" }), date],
     [0, format({ hour: "2-digit", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3 }), date],
   ];
-  return (_, ticks, _axis, _space, step) => {
+  return (_, ticks, _axis, space, step) => {
     const [, upper, lower] = levels.find(([least]) => step >= least);
     const isNew = (tick, index) => !index || lower(tick) !== lower(ticks[index - 1]);
-    return ticks.map((tick, index) => upper(tick) + (isNew(tick, index) ? `\n${lower(tick)}` : ""));
+    const isCrowded = space < DATE_WIDTH && ticks.length > 1 && isNew(ticks[1], 1); // The first date would run into the next.
+    return ticks.map((tick, index) => upper(tick) + (isNew(tick, index) && !(isCrowded && !index) ? `\n${lower(tick)}` : ""));
   };
 }

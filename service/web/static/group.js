@@ -160,7 +160,7 @@ function facts(group) {
   const mark = group.acknowledgement ?? ofAny("acknowledged")?.acknowledged;
   const cause = first && [causeText(first), group.incidents > 1 && ` on ${first.stream}`, valueText(first) && `: ${valueText(first)}`];
   const { event } = ofAny("event") ?? {};
-  const unanswered = group.muted ? "No, it was muted" : group.incidents > suspects.length ? "Not as a group" : "By nobody";
+  const unanswered = group.muted ? "No, it was muted" : group.incidents > suspects.length ? "Not the group, nor any incident charted" : "By nobody";
   const { feedback } = suspects.find(isExpected) ?? {};
   return [
     ended && first && [group.incidents > 1 ? "Likeliest cause" : "What happened", cause],

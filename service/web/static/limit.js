@@ -8,7 +8,7 @@ class LimitQuestion {
   constructor() {
     this.field = el("select", { ariaLabel: "Forecast of" });
     this.subject = el("span");
-    this.input = el("input", { type: "number", step: "any", required: true, ariaLabel: "Limit", placeholder: "a limit" });
+    this.input = el("input", { type: "number", step: "any", required: true, ariaLabel: "Limit", placeholder: "limit" });
     this.clear = button("quiet", "Clear", () => {
       this.input.focus(); // This button is about to go.
       go({ limit: null, of: null });
