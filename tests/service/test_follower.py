@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import pytest
 
@@ -15,6 +15,7 @@ from colonnade.service.alerting.tracker import Tracker
 from colonnade.service.live import core, follower
 from colonnade.service.types import clock
 from support.fleet import faulty, path_of, post, rules_file, times_until
+from support.remote_write import STALE, series, write
 from support.server import eventually, serving
 from support.streams import signal
 from support.webhook import webhook
@@ -177,6 +178,27 @@ def test_a_silence_that_ended_while_tracking_was_behind_is_recorded(tmp_path, mo
             eventually(lambda: getattr(queue[-1][1], "now", 0) > (heard + 1.1) * 1e6)
             post(http, "a", times[1:], [1])
         assert (records(http)[0].kind, records(http)[0].resolution) == ("silence", "recovered")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_stale_marker_ends_trouble_unless_a_point_follows(tmp_path, monkeypatch, skip, restarts):
+    monkeypatch.setattr(alerter, "TICK_SECONDS", 0.05)
+    monkeypatch.setattr(alerter, "STALL_SECONDS", 3600)
+    samples = [*zip((1000 * times_until(622, step=1)).tolist(), faulty(622, 612), strict=True)]
+    *before, (stale_time, _), last = samples
+    with ExitStack() as stack:
+        http = stack.enter_context(serving(tmp_path))
+        for name, after in (("gone", []), ("back", [last])):
+            for part in filter(None, (before, [(stale_time, STALE)], after)):
+                write(http, series({"__name__": name}, *part)).raise_for_status()
+        if restarts:
+            stack.close()
+            http = stack.enter_context(serving(tmp_path))
+        eventually(lambda: http.get("/readyz").is_success)
+        skip(900)
+        eventually(lambda: any(one.resolution for one in records(http) if one.value > 130))
+        ends = {one.stream: one.resolution for one in records(http) if one.value > 130}
+        assert ends == {"gone": "no_data", "back": None}
 
 
 def test_time_in_which_the_server_stood_still_is_not_silence(tmp_path, monkeypatch):
