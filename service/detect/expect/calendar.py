@@ -10,7 +10,7 @@ from typing import Annotated
 from colonnade.kernels.jit import inline
 from colonnade.service.detect.arithmetic import TINY, blend_weight, clamp, ewma, median3, whole
 from colonnade.service.detect.expect.trend import WEEKS, Trend, end_day
-from colonnade.service.detect.intake.clock import DAY, MONDAY, Moment, weekday
+from colonnade.service.detect.intake.clock import DAY, MONDAY, Moment, is_weekend, weekday
 from colonnade.service.detect.records import State, Vector
 
 DAY_BINS = 48
@@ -256,21 +256,28 @@ def _candidates(calendar: Calendar, target: int) -> tuple[float, float, float]:
 
 @inline
 def _by_days(calendar: Calendar, target: int, days_ahead: int) -> float:
-    """The median of the last five or three days that had this half hour, or else the last."""
-    count = 0
-    first = second = third = fourth = fifth = 0.0
+    """The median of the last five or three days that had this half hour, or else the last.
+
+    Among fewer than five a weekend could outvote the working days, so those then go by each other.
+    """
+    count, is_picky = 0, calendar.trend.days < 7.0 and not is_weekend(target * BIN_SECONDS)
+    first = second = third = fourth = fifth = day_off = 0.0
     for back in range(days_ahead + 1, days_ahead + 7 * WEEKS + 1):
         mean = healthy(calendar, target - back * DAY_BINS)
         if mean == EMPTY:
             continue
-        mean, count = mean + back * calendar.trend.slope, count + 1
+        mean += back * calendar.trend.slope
+        if is_picky and is_weekend((target - back * DAY_BINS) * BIN_SECONDS):
+            day_off = stored(mean) if day_off == EMPTY else day_off
+            continue
+        count += 1
         first, second = mean if count == 1 else first, mean if count == 2 else second
         third, fourth = mean if count == 3 else third, mean if count == 4 else fourth
         if count == 5:
             fifth = mean
             break
     if count < 5:
-        return stored(first if count < 3 else median3(first, second, third)) if count else EMPTY
+        return stored(first if count < 3 else median3(first, second, third)) if count else day_off
     low = max(min(first, second), min(third, fourth))
     high = min(max(first, second), max(third, fourth))
     return stored(median3(low, high, fifth))

@@ -43,7 +43,9 @@ def missing_moves(still: Stillness, motion: Motion, has_moved: bool, events: flo
         still.ended_run, still.run, still.missing = still.run, 0.0, 0.0
     else:
         still.run += 1.0
-        still.missing += motion.rate if events < 0.0 else min(events, MOST_EVENTS)
+        # A move or two before the run do not show that the field should be moving.
+        rate = motion.rate if motion.points - still.run > MOTION_START else 0.0
+        still.missing += rate if events < 0.0 else min(events, MOST_EVENTS)
     return still.missing
 
 
