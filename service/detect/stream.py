@@ -51,7 +51,6 @@ class Stream(State):
 
 class NamedField(State):
     place: float  # In the order in which the fields first came.
-    judged: bool  # It has been, at some point.
     first_encoding: bool  # Its model was trained under algorithm 1.
     unrest: Unrest
     relation: Relation

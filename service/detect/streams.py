@@ -170,7 +170,7 @@ class Streams:
             if keys:
                 order = sorted(range(len(keys)), key=keys.__getitem__)
                 named = _records(fields[first:][order], NamedField.dtype)
-                named["place"], named["judged"] = order, True
+                named["place"] = order
             else:
                 stream[_IN_STREAM] = fields[first, _IN_FIELD]
             found[slot] = StreamState(_records(stream, Stream.dtype), sorted(keys), named)

@@ -203,6 +203,27 @@ def noise_dies(rng: Generator) -> Series:
     return _series(at, rng.normal(50, np.where(stuck, 0.02, 2)), 1, stuck)
 
 
+def first_weeks(rng: Generator, first_day: float) -> Series:
+    """A working week, seen first shortly before a weekend."""
+    at = first_day * DAY + _times(28, 300)
+    load = 600 * _busy(at) * np.where(at % WEEK < 5 * DAY, 1, 0.2)
+    return _series(at, (30 + load) * rng.normal(1, 0.03, len(at)), 7)
+
+
+def new_load(rng: Generator) -> Series:
+    """From the fourth week on, a load runs for five hours every day."""
+    at = _times(49, 300)
+    is_loaded = (at > 21 * DAY) & ((at - rng.uniform(0, 18 * HOUR)) % DAY < 5 * HOUR)
+    return _series(at, (100 + 300 * is_loaded) * rng.normal(1, 0.03, len(at)), 26)
+
+
+def comes_to_rest(rng: Generator) -> Series:
+    """A constant is raised over an hour, and is then constant again."""
+    at, start = _times(8, 300), rng.uniform(2, 3) * DAY
+    values = np.interp(at, [start, start + HOUR], [50, 100])
+    return _series(at, values, 1, (values > 50) & (values < 100))
+
+
 CASES = {
     "a job every five hours": Case(
         partial(job, period=5 * HOUR, minutes=5, runs_learned=30, cadence=60)
@@ -219,6 +240,9 @@ CASES = {
     "a cycle of 97 minutes stalls": Case(cycle_stalls),
     "a weekday as quiet as a weekend, 1 h": Case(partial(quiet_weekday, cadence=HOUR)),
     "a weekday as quiet as a weekend, 5 min": Case(partial(quiet_weekday, cadence=300)),
+    "a working week that begins on a Thursday": Case(partial(first_weeks, first_day=3.2)),
+    "a working week that begins on a Friday": Case(partial(first_weeks, first_day=4.3)),
+    "a new daily load": Case(new_load),
     "traffic doubles over a summer": Case(summer, 4),
     "a raw counter": Case(partial(total, restarts=False)),
     "a raw counter with a daily cycle restarts": Case(partial(total, restarts=True)),
@@ -229,6 +253,7 @@ CASES = {
     "a slow leak under a sawtooth": Case(partial(leak, under="sawtooth")),
     "a slow leak under a weekly cycle": Case(leak_under_a_week),
     "a step to a new level alerts once": Case(new_level, 0),
+    "a constant moves, and comes to rest": Case(comes_to_rest, 0),
     "a few logins a minute end for an hour": Case(logins_end, 2),
     "harmless blips, then a real one": Case(blips, 2),
     "one error, and hours later 500": Case(one_error_then_many, 0),

@@ -39,7 +39,7 @@ def convert_first(state: StreamState, old: Record, old_fields: Record, is_coded:
     places = np.argsort(np.argsort(old_fields["number"], kind="stable"))
     for index, (_, kind) in enumerate(state.field_keys):
         named, was = state.fields[index], old_fields[index]
-        named["place"], named["judged"] = places[index], True
+        named["place"] = places[index]
         if kind == Kind.NUMBER:
             _convert_number(named, was, old)
         else:

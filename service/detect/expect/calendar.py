@@ -24,6 +24,7 @@ WEEK_LEAD = 0.75  # The week is known once its error is under this share of the 
 UNTRIED = 2.0  # Until weeks have a ratio, scaling by it is taken to miss by this multiple.
 FORESEEN = 0.25  # Weeks foresaw a bin if they missed by under this share of what days did.
 CENTRE_MEMORY = 16.0
+QUIET_WEEKEND = 0.8  # A weekend is quiet under this share of the working days' level.
 
 
 class Calendar(State):
@@ -50,6 +51,8 @@ class Calendar(State):
     has_known_week: bool
     is_first_workday: bool
     is_new_day: bool  # This day of the week has not been seen at this time.
+    kind_means: Annotated[Vector, 2]  # Of all working days, and of all weekends,
+    kind_bins: Annotated[Vector, 2]  # and the bins in each.
     trend: Trend
     means: Annotated[Vector, BINS]
     troubled: Annotated[list[bool], BINS]
@@ -91,7 +94,9 @@ def look_up(calendar: Calendar, now: Moment) -> None:
     calendar.low, calendar.high = steps_around(calendar)
     week = healthy(calendar, present - WEEK_BINS)
     calendar.is_new_day = calendar.means[(present - WEEK_BINS) % BINS] == EMPTY
-    if week != EMPTY and not knows_week(calendar):  # Perhaps it is about to.
+    # What is usual goes partly by days, which miss a weekend, long after weeks have done better.
+    if week != EMPTY and (is_weekend(now.local) or not knows_week(calendar)):
+        week += calendar.trend.rise[0] if knows_week(calendar) else 0.0
         calendar.low, calendar.high = min(calendar.low, week), max(calendar.high, week)
     calendar.doubt, level = EMPTY, calendar.trend.means[0]
     for yesterday in range(present - DAY_BINS - 1, present - DAY_BINS + 2):
@@ -128,6 +133,9 @@ def close_bin(calendar: Calendar, now: Moment) -> bool:
     calendar.closed += 1.0
     memory = min(calendar.closed, CENTRE_MEMORY)
     calendar.centre = ewma(calendar.centre, calendar.lateness / calendar.count, memory)
+    kind = int(is_weekend(calendar.bin * BIN_SECONDS))
+    calendar.kind_bins[kind] += 1.0
+    calendar.kind_means[kind] = ewma(calendar.kind_means[kind], mean, calendar.kind_bins[kind])
     calendar.trend.total += mean
     calendar.trend.count += 1.0
     calendar.count = calendar.troubled_count = calendar.lateness = 0.0
@@ -258,16 +266,18 @@ def _candidates(calendar: Calendar, target: int) -> tuple[float, float, float]:
 def _by_days(calendar: Calendar, target: int, days_ahead: int) -> float:
     """The median of the last five or three days that had this half hour, or else the last.
 
-    Among fewer than five a weekend could outvote the working days, so those then go by each other.
+    Among fewer than five, a quiet weekend could outvote the working days. They then go without it.
     """
-    count, is_picky = 0, calendar.trend.days < 7.0 and not is_weekend(target * BIN_SECONDS)
+    is_quiet = abs(calendar.kind_means[1]) < QUIET_WEEKEND * abs(calendar.kind_means[0])
+    is_young_workday = calendar.trend.days < 5.0 and not is_weekend(target * BIN_SECONDS)
+    count, skips_weekend = 0, is_quiet and is_young_workday
     first = second = third = fourth = fifth = day_off = 0.0
     for back in range(days_ahead + 1, days_ahead + 7 * WEEKS + 1):
         mean = healthy(calendar, target - back * DAY_BINS)
         if mean == EMPTY:
             continue
         mean += back * calendar.trend.slope
-        if is_picky and is_weekend((target - back * DAY_BINS) * BIN_SECONDS):
+        if skips_weekend and is_weekend((target - back * DAY_BINS) * BIN_SECONDS):
             day_off = stored(mean) if day_off == EMPTY else day_off
             continue
         count += 1

@@ -5,8 +5,8 @@ import math
 from colonnade.kernels.jit import inline
 from colonnade.service.detect.arithmetic import LARGEST, clamp
 from colonnade.service.detect.expect import calendar, cycle, noise, predictor, rhythm
-from colonnade.service.detect.field import Numbers
-from colonnade.service.detect.intake.clock import Moment, is_weekend
+from colonnade.service.detect.field import Former, Numbers
+from colonnade.service.detect.intake.clock import DAY, Moment, is_weekend
 from colonnade.service.detect.measure.levels import width
 from colonnade.service.detect.measure.outage import is_outage
 from colonnade.service.detect.reading import Expectation
@@ -61,7 +61,7 @@ def _span(numbers: Numbers, ahead: Expectation) -> None:
 
 @inline
 def _allow_unseen(numbers: Numbers, now: Moment, ahead: Expectation) -> None:
-    """Widens that span at times that a young calendar knows nothing healthy of."""
+    """Widens that span at times that a young or changed calendar knows too little of."""
     days, levels = numbers.rhythm.calendar, numbers.normal.levels
     is_open = not numbers.excursion.is_trouble and days.doubt != calendar.EMPTY
     if is_open and not is_outage(days.doubt, levels.mean):
@@ -71,6 +71,21 @@ def _allow_unseen(numbers: Numbers, now: Moment, ahead: Expectation) -> None:
         ahead.high, ahead.is_new_day = LARGEST, True
     if days.is_new_day and is_weekend(now.local):  # It may be as quiet as a night.
         ahead.low, ahead.is_new_day = min(ahead.low, levels.quicks.low), True
+    if numbers.former.until and numbers.former.is_routine:  # A new one may have days off.
+        level = former_level(numbers.former, now)
+        ahead.low, ahead.high = min(ahead.low, level), max(ahead.high, level)
+
+
+@inline
+def former_level(former: Former, now: Moment) -> float:
+    position = now.local / calendar.BIN_SECONDS
+    own = int(calendar.bin_of(now.local))
+    usual, late = former.week[own % calendar.WEEK_BINS], position - own
+    if usual == calendar.EMPTY:
+        return former.normal.levels.mean
+    neighbour = former.week[(own + (1 if late > 0.0 else -1)) % calendar.WEEK_BINS]
+    weeks = int(max(now.local - former.since, 0.0) / (7.0 * DAY))
+    return calendar.between(usual, neighbour, abs(late)) + 7.0 * weeks * former.trend.slope
 
 
 @inline

@@ -254,6 +254,18 @@ def is_like_latest(schedule: Schedule, jump: Jump) -> bool:
 
 
 @inline
+def was_brief(schedule: Schedule, period: float, now: Moment) -> bool:
+    """Whether a brief jump like the latest came one period before it."""
+    latest, found = schedule.jumps[int(schedule.latest) % JUMPS], False
+    for index in range(JUMPS):
+        jump = schedule.jumps[index]
+        is_on_time = abs(latest.start - jump.start - period) <= slack(period, now.cadence)
+        is_short = jump.duration <= max(BRIEF_SHARE * period, LEAST_SLACK * now.cadence)
+        found = found or (is_on_time and is_short and _is_like(jump.size, latest.size))
+    return found
+
+
+@inline
 def find_job(schedule: Schedule, now: Moment, least_period: float) -> bool:
     """Once the latest jump is over, and so its size is known. Says if it made a brief job."""
     jump = schedule.jumps[int(schedule.latest) % JUMPS]

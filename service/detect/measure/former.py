@@ -2,10 +2,9 @@
 
 from colonnade.kernels.jit import inline
 from colonnade.service.detect.arithmetic import outside
-from colonnade.service.detect.expect import calendar
-from colonnade.service.detect.expect.expectation import error_at
-from colonnade.service.detect.field import Former, Numbers
-from colonnade.service.detect.intake.clock import DAY, Moment
+from colonnade.service.detect.expect.expectation import error_at, former_level
+from colonnade.service.detect.field import Numbers
+from colonnade.service.detect.intake.clock import Moment
 from colonnade.service.detect.reading import Reading
 
 APART = 6.0  # In usual errors. Normals that are nearer than this cannot be told apart.
@@ -16,21 +15,9 @@ CONFIRMING_POINTS = 3.0  # So many at it confirm a return. Those before are give
 
 
 @inline
-def level_at(former: Former, now: Moment) -> float:
-    position = now.local / calendar.BIN_SECONDS
-    own = int(calendar.bin_of(now.local))
-    usual, late = former.week[own % calendar.WEEK_BINS], position - own
-    if usual == calendar.EMPTY:
-        return former.normal.levels.mean
-    neighbour = former.week[(own + (1 if late > 0.0 else -1)) % calendar.WEEK_BINS]
-    weeks = int(max(now.local - former.since, 0.0) / (7.0 * DAY))
-    return calendar.between(usual, neighbour, abs(late)) + 7.0 * weeks * former.trend.slope
-
-
-@inline
 def measure(numbers: Numbers, now: Moment, value: float, reading: Reading) -> None:
     former, trip, ahead = numbers.former, numbers.excursion, reading.ahead
-    level = level_at(former, now)
+    level = former_level(former, now)
     present = trip.baseline if trip.is_trouble else ahead.course
     error, old_error = ahead.error, error_at(former.normal.noise, now, level)[1]
     slack = NEAR * abs(level - present) + former.swing

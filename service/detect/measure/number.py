@@ -45,7 +45,7 @@ def measure_number(numbers: Numbers, now: Moment, value: float, reading: Reading
         excursion.move_baseline(trip, now, ahead)
     if not trip.is_trouble:
         reading.job, is_edge = jumps.scheduled(numbers, now, ahead, value)
-    if numbers.former.until and not reading.job:
+    if numbers.former.until and not (numbers.former.is_routine or reading.job):
         former.measure(numbers, now, value, reading)
     reading.is_excused = reading.is_excused or reading.job != 0.0
     if reading.is_excused:
