@@ -39,7 +39,7 @@ class Former(State):
     since: float
     swing: float  # How far its values lie from `week`, or from their mean without one.
     returning: float  # Points in a row on the way back to it.
-    is_routine: bool  # The change is of some hours only, so a value at the old level ends nothing.
+    routine: float  # The size of a change that is of some hours only; 0 for any other.
     errors: Annotated[Vector, 4]  # Of its rhythms.
     predictor: Predictor
     normal: Normal

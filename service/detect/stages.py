@@ -12,7 +12,7 @@ from colonnade.service.detect.expect import calendar, jobs, rhythm
 from colonnade.service.detect.expect.expectation import expect
 from colonnade.service.detect.field import Field
 from colonnade.service.detect.htm import novelty, order
-from colonnade.service.detect.intake.clock import watched
+from colonnade.service.detect.intake.clock import is_weekend, watched
 from colonnade.service.detect.intake.sample import Sample
 from colonnade.service.detect.learn import revision
 from colonnade.service.detect.learn.healthy import learn_number
@@ -78,7 +78,10 @@ def appraise_order(
     )
     if not field.model_rest:
         reading.sizes[signals.ORDER] = broken
-    if reading.is_number and not field.recall_rest and not reading.ahead.is_smooth:
+    # Recall may hold no weekend, and never would if each were trouble.
+    is_day_off = reading.ahead.has_day and sample.now.timed and is_weekend(sample.now.local)
+    is_day_off = is_day_off and calendar.has_quiet_weekends(field.numbers.rhythm.calendar)
+    if reading.is_number and not (field.recall_rest or reading.ahead.is_smooth or is_day_off):
         odd = field.shape.lasting_surprise if field.episode.points else field.shape.surprise
         reading.sizes[signals.RECALL] = odd
 

@@ -203,11 +203,11 @@ def noise_dies(rng: Generator) -> Series:
     return _series(at, rng.normal(50, np.where(stuck, 0.02, 2)), 1, stuck)
 
 
-def first_weeks(rng: Generator, first_day: float) -> Series:
-    """A working week, seen first shortly before a weekend."""
-    at = first_day * DAY + _times(28, 300)
-    load = 600 * _busy(at) * np.where(at % WEEK < 5 * DAY, 1, 0.2)
-    return _series(at, (30 + load) * rng.normal(1, 0.03, len(at)), 7)
+def first_weeks(rng: Generator, first_day: float, weekend: float = 0.2, base: float = 30) -> Series:
+    """A working week, judged from its second week on. Under a negative base, it rests at zero."""
+    at = first_day * DAY + _times(35, 300)
+    load = (base + 600 * _busy(at) * np.where(at % WEEK < 5 * DAY, 1, weekend)).clip(0)
+    return _series(at, load * rng.normal(1, 0.03, len(at)), first_day + 7)
 
 
 def new_load(rng: Generator) -> Series:
@@ -215,6 +215,15 @@ def new_load(rng: Generator) -> Series:
     at = _times(49, 300)
     is_loaded = (at > 21 * DAY) & ((at - rng.uniform(0, 18 * HOUR)) % DAY < 5 * HOUR)
     return _series(at, (100 + 300 * is_loaded) * rng.normal(1, 0.03, len(at)), 26)
+
+
+def load_returns(rng: Generator) -> Series:
+    """Such a load runs for ten days, and ends. Days later it is back, which is trouble."""
+    at = _times(37, 300)
+    is_due, day = at % DAY < 5 * HOUR, at // DAY
+    is_loaded = is_due & (((day >= 21) & (day < 31)) | (day == 35))
+    values = (100 + 300 * is_loaded) * rng.normal(1, 0.03, len(at))
+    return _series(at, values, 26, is_due & (day == 35))
 
 
 def comes_to_rest(rng: Generator) -> Series:
@@ -242,7 +251,12 @@ CASES = {
     "a weekday as quiet as a weekend, 5 min": Case(partial(quiet_weekday, cadence=300)),
     "a working week that begins on a Thursday": Case(partial(first_weeks, first_day=3.2)),
     "a working week that begins on a Friday": Case(partial(first_weeks, first_day=4.3)),
+    "a working week that begins on a Sunday": Case(partial(first_weeks, first_day=6.2)),
+    "a rate that is zero out of hours": Case(
+        partial(first_weeks, first_day=0.7, weekend=0, base=-20)
+    ),
     "a new daily load": Case(new_load),
+    "a new daily load ends, and returns": Case(load_returns),
     "traffic doubles over a summer": Case(summer, 4),
     "a raw counter": Case(partial(total, restarts=False)),
     "a raw counter with a daily cycle restarts": Case(partial(total, restarts=True)),

@@ -224,6 +224,11 @@ def knows_week(calendar: Calendar) -> bool:
 
 
 @inline
+def has_quiet_weekends(calendar: Calendar) -> bool:
+    return bool(abs(calendar.kind_means[1]) < QUIET_WEEKEND * abs(calendar.kind_means[0]))
+
+
+@inline
 def latest_day(calendar: Calendar, target: int) -> float:
     """The same half hour of the last day that has had it, moved along the slope; or EMPTY."""
     back = max(target - int(calendar.bin), 0) // DAY_BINS + 1
@@ -268,9 +273,8 @@ def _by_days(calendar: Calendar, target: int, days_ahead: int) -> float:
 
     Among fewer than five, a quiet weekend could outvote the working days. They then go without it.
     """
-    is_quiet = abs(calendar.kind_means[1]) < QUIET_WEEKEND * abs(calendar.kind_means[0])
     is_young_workday = calendar.trend.days < 5.0 and not is_weekend(target * BIN_SECONDS)
-    count, skips_weekend = 0, is_quiet and is_young_workday
+    count, skips_weekend = 0, is_young_workday and has_quiet_weekends(calendar)
     first = second = third = fourth = fifth = day_off = 0.0
     for back in range(days_ahead + 1, days_ahead + 7 * WEEKS + 1):
         mean = healthy(calendar, target - back * DAY_BINS)

@@ -71,7 +71,7 @@ def _allow_unseen(numbers: Numbers, now: Moment, ahead: Expectation) -> None:
         ahead.high, ahead.is_new_day = LARGEST, True
     if days.is_new_day and is_weekend(now.local):  # It may be as quiet as a night.
         ahead.low, ahead.is_new_day = min(ahead.low, levels.quicks.low), True
-    if numbers.former.until and numbers.former.is_routine:  # A new one may have days off.
+    if numbers.former.until and numbers.former.routine:  # A new one may have days off.
         level = former_level(numbers.former, now)
         ahead.low, ahead.high = min(ahead.low, level), max(ahead.high, level)
 

@@ -116,13 +116,14 @@ def change_cadence(numbers: Numbers, now: Moment) -> None:
 
 
 @inline
-def _keep_former(numbers: Numbers, now: Moment, is_routine: bool) -> None:
+def _keep_former(numbers: Numbers, now: Moment, routine: float) -> None:
     former, own, days = numbers.former, numbers.rhythm, numbers.rhythm.calendar
     if now.local < (former.since + former.until) / 2.0 and former.until:
-        former.is_routine = former.is_routine and is_routine
+        if not routine or 0.0 < abs(former.routine) < abs(routine):
+            former.routine = routine
         return  # A change that comes in several steps has one past.
     longest = max(FORMER_DAYS * DAY, FORMER_POINTS * now.cadence)
-    former.since, former.returning, former.is_routine = now.local, 0.0, is_routine
+    former.since, former.returning, former.routine = now.local, 0.0, routine
     former.until = now.local + min(numbers.normal.levels.points * now.cadence, longest)
     former.swing = 0.0 if own.source == rhythm.CALENDAR else 2.0 * own.plain_error
     assign(former.normal, numbers.normal)
@@ -166,7 +167,7 @@ def go_back(numbers: Numbers, now: Moment, value: float) -> None:
 def accept(numbers: Numbers, now: Moment, value: float, seconds: float, is_growing: bool) -> None:
     """Trouble that has lasted so many seconds is the new normal."""
     trip, normal, days = numbers.excursion, numbers.normal, numbers.rhythm.calendar
-    _keep_former(numbers, now, False)
+    _keep_former(numbers, now, 0.0)
     span = min(max(DAY, FIT_POINTS * now.cadence), seconds)
     bins, level = int(clamp(span / calendar.BIN_SECONDS, 1.0, WEEK_BINS)), value
     if trip.is_trouble:
@@ -270,7 +271,7 @@ def amend(numbers: Numbers, now: Moment, seconds: float) -> None:
         is_jump = is_third and numbers.excursion.is_noted
         if is_jump and jobs.was_brief(numbers.schedule, stride * calendar.BIN_SECONDS, now):
             return  # It is about to be a job, of which the calendar keeps no trace.
-        _keep_former(numbers, now, True)
+        _keep_former(numbers, now, actual - usual)
         for back in range(0, BINS - 1, stride):
             place = (present - back) % BINS
             mean = days.means[place]

@@ -24,7 +24,7 @@ from colonnade.service.detect.measure import (
     ranges,
     stillness,
 )
-from colonnade.service.detect.reading import Reading
+from colonnade.service.detect.reading import Expectation, Reading
 
 SEEN = 0.02  # A value is as good as in the range within this share of its width.
 MOST_MISS = 1e9  # In usual errors.
@@ -45,7 +45,7 @@ def measure_number(numbers: Numbers, now: Moment, value: float, reading: Reading
         excursion.move_baseline(trip, now, ahead)
     if not trip.is_trouble:
         reading.job, is_edge = jumps.scheduled(numbers, now, ahead, value)
-    if numbers.former.until and not (numbers.former.is_routine or reading.job):
+    if numbers.former.until and not reading.job:
         former.measure(numbers, now, value, reading)
     reading.is_excused = reading.is_excused or reading.job != 0.0
     if reading.is_excused:
@@ -191,6 +191,16 @@ def _measure_stillness(
     has_median = numbers.rhythm.calendar.trend.days >= 3.0 or not now.timed
     if noise.is_count(normal.noise) and not value and has_median and not math.isnan(ahead.usual):
         events = max(ahead.low, 0.0)
+    elif not value and not normal.noise.negative and _may_be_idle(numbers, now, ahead):
+        events = 0.0
     has_moved = value != numbers.last
     reading.sizes[signals.STUCK] = stillness.missing_moves(still, normal.motion, has_moved, events)
     reading.sizes[signals.QUIET] = stillness.quietness(still, normal.motion, clipped)
+
+
+@inline
+def _may_be_idle(numbers: Numbers, now: Moment, ahead: Expectation) -> bool:
+    """Whether this may be a night or a day off, in which resting at zero is not being stuck."""
+    is_low = ahead.low < SEEN * levels.width(numbers.normal.levels.values)
+    is_first_day = now.timed and math.isnan(ahead.by_calendar)
+    return is_first_day or (is_low and (ahead.has_day or ahead.is_new_day))
