@@ -59,6 +59,7 @@ def test_the_preview_catches_up_after_an_outage(any_page, server):
     page, outcome = any_page, any_page.locator(".outcome")
     send(server, "s", raised((200, 25), (350, -45)))
     enter(page, server, stream="s", tune=1)
+    page.evaluate("PREVIEW_REST.mostMs = 0")  # Or a slow preview would put off the next for long.
     expect(outcome).to_contain_text("2 alerts in place of 2")
     page.route("**/dashboard/**", lambda route: route.abort())
     page.get_by_label("Direction").select_option("Only above")
