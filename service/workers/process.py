@@ -30,13 +30,15 @@ def main() -> None:
     front_end = _open_socket(launch, identity)
     lifeline = _open_socket(launch, identity + wire.LIFELINE)
     events = front_end.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
+    cuts = lifeline.get_monitor_socket(zmq.EVENT_DISCONNECTED)
     lifeline.connect(launch.endpoint)
     echo = _open_socket(launch, identity + wire.ECHO)
     echo.connect(launch.endpoint)
     # The proxy runs without the GIL, so a worker answers however busy it is.
     threading.Thread(target=zmq.proxy, args=(echo, echo), daemon=True).start()
     is_held = threading.Event()
-    threading.Thread(target=_watch, args=(events, lifeline, is_held, ranks), daemon=True).start()
+    watched = events, lifeline, cuts, is_held, ranks
+    threading.Thread(target=_watch, args=watched, daemon=True).start()
     front_end.connect(launch.endpoint)
     front_end.poll(flags=zmq.POLLOUT)
     is_held.wait()
@@ -106,21 +108,29 @@ def _report(error: Exception) -> Message:
 
 
 def _watch(
-    events: wire.Socket, lifeline: wire.Socket, is_held: threading.Event, ranks: Ranks
+    events: wire.Socket,
+    lifeline: wire.Socket,
+    cuts: wire.Socket,
+    is_held: threading.Event,
+    ranks: Ranks,
 ) -> NoReturn:
     """End the process when it is dismissed, or its parent or its front end goes.
 
-    `is_held` is set once a dismissal could reach it.
+    `events` are those of its main connection, and `cuts` those of the lifeline, which shows a lost
+    host even while a reply is being sent. `is_held` is set once a dismissal could reach it.
     """
     poller, parent = zmq.Poller(), sys.stdin.fileno()
     poller.register(events, zmq.POLLIN)
+    poller.register(cuts, zmq.POLLIN)
     poller.register(parent, zmq.POLLIN)
     poller.register(lifeline, zmq.POLLOUT)
     joined, refusals = False, 0
     while refusals < _MOST_REFUSALS and parent not in (ready := dict(poller.poll())):
-        if lifeline in ready:
-            if is_held.is_set():
-                break
+        if is_held.is_set() and (lifeline in ready or cuts in ready):
+            break
+        if cuts in ready:  # A handshake failed, and it will try again.
+            recv_monitor_message(cuts)
+        elif lifeline in ready:
             poller.modify(lifeline, zmq.POLLIN)
             is_held.set()
         elif recv_monitor_message(events)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED:

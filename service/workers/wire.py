@@ -117,7 +117,10 @@ def open_socket(context: zmq.Context[Socket], kind: int) -> Socket:
     # A connection outlasts a paused process, whose kernel still answers, but not a lost host.
     socket.tcp_keepalive, socket.tcp_keepalive_cnt = 1, _LOST_HOST_SECONDS
     socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = 1
-    socket.tcp_maxrt = 1000 * _LOST_HOST_SECONDS
+    # This limit on unsent data also runs while a paused peer's buffer is full, so workers go
+    # without. Their lifeline is always idle, and keepalive ends that.
+    if kind == zmq.ROUTER:
+        socket.tcp_maxrt = 1000 * _LOST_HOST_SECONDS
     socket.sndhwm = socket.rcvhwm = 0  # The front end bounds what is in flight.
     socket.linger = 0
     return socket
