@@ -1,6 +1,7 @@
 """Steps that bring the tables of format 2 to format 3."""
 
 import sqlite3
+import struct
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from colonnade.service.store.progress import PROGRESS
 # A write that creates a stream arrives a little before the stream is made.
 _CREATION_MICROSECONDS = 60_000_000
 _SERIES_BYTES = 83
+# `returned`, `absence`, `held` and `lag`. With no earlier sum to judge by, nobody seems replaced.
+_SERIES_ADDED = np.frombuffer(struct.pack("<qqdi", 0, 0, np.inf, 0), np.uint8)
 _PROGRESS = np.dtype(
     [(name, "<i8") for name in ("key", "position", "scored")]
     + [(name, "<i8") for name in ("last_time", "last_arrival", "last_alert")]
@@ -45,9 +48,10 @@ def widen_progress(history: sqlite3.Connection) -> None:
 
 
 def widen_series(log: sqlite3.Connection) -> None:
-    """Records of Prometheus series are packed, and gain three words, zero unless they flap."""
+    """Records of Prometheus series are packed, and gain what sums need."""
     if has_table(log, "fleet_series"):
         for number, blob in log.execute("SELECT id, records FROM fleet_series").fetchall():
             records = np.frombuffer(blob, np.uint8).reshape(-1, _SERIES_BYTES)
-            wider = pack([np.pad(records, ((0, 0), (0, 24))).view(f"V{_SERIES_BYTES + 24}")[:, 0]])
+            records = np.hstack([records, np.tile(_SERIES_ADDED, (len(records), 1))])
+            wider = pack([records.view(f"V{records.shape[1]}")[:, 0]])
             log.execute("UPDATE fleet_series SET records = ? WHERE id = ?", (wider, number))

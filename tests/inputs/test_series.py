@@ -22,6 +22,7 @@ class Receiver:
         self.router = Router(Rules.model_validate({"rules": [rule]}))
         self.connection = sqlite3.connect(":memory:")
         self.connection.executescript(";".join(SCHEMA))
+        self.now = NOW
         self.restart()
 
     def restart(self):
@@ -31,7 +32,8 @@ class Receiver:
     def send(self, *samples, name="x_total", commit=True):
         messages = [series({"__name__": name, "pod": p}, (1000 * t, v)) for p, t, v in samples]
         request = read_request(body(*messages), 1 << 20, 1 << 20)
-        made = self.table.convert(sorted_out := self.router.sort_out(request, NOW), NOW)
+        self.now += 1
+        made = self.table.convert(sorted_out := self.router.sort_out(request, NOW), self.now)
         self.ended = sorted_out.ids.take(made.ended)
         if commit:
             self.log.append(self.connection, made.changed, NOW)
@@ -162,14 +164,25 @@ def test_a_flapping_member_that_stays_away_leaves_the_sum():
     assert [value for time, value in points.items() if time > 110] == [19] * 8
 
 
-def test_series_that_format_2_stored_go_on():
-    receiver = Receiver()
-    receiver.send(("a", 10, 100.0), ("b", 10, 0.0))
+def as_if_upgraded(receiver):
     records = receiver.log.compact(receiver.connection, 0).series
     old = records.view(np.uint8).reshape(2, -1)[:, :83].tobytes()
     receiver.connection.execute("UPDATE fleet_series SET records = ?", [old])
     format_2.widen_series(receiver.connection)
     receiver.restart()
+
+
+def test_a_sum_does_not_dip_when_a_member_is_behind_after_an_upgrade():
+    receiver = Receiver(drop_labels=["pod"], merge="sum")
+    receiver.gauges(*[(pod, time, 1.0) for time in (10, 20) for pod in "ab"])
+    as_if_upgraded(receiver)
+    assert receiver.gauges(("a", 60, 1.0)) == [(60, 2.0)]
+
+
+def test_series_that_format_2_stored_go_on():
+    receiver = Receiver()
+    receiver.send(("a", 10, 100.0), ("b", 10, 0.0))
+    as_if_upgraded(receiver)
     assert sorted(receiver.send(("a", 20, 150.0), ("b", 20, 10.0))) == [(20, 1.0), (20, 5.0)]
 
 
@@ -184,11 +197,72 @@ def test_a_sum_of_rates_is_level_through_a_rollout(gap):
     assert {value for _, value in points} == {4.0} and len(points) >= 30
 
 
-def test_a_series_that_vanishes_leaves_the_sum_after_five_minutes():
+def test_a_silent_member_whose_load_nobody_takes_leaves_the_sum_after_five_minutes():
+    points = summed(2, 400, lambda pod, time: 1.0 if not pod or time <= 50 else None)
+    assert points == {time: 2.0 if time <= 350 else 1.0 for time in range(10, 400, 10)}
+
+
+def sharing(lives, seconds=1200):
+    """Counters of pods that share 120 requests a second, each scraped every 15 s while it lives."""
+    clock = np.arange(seconds)
+    is_up = np.array([(start <= clock) & (clock < stop) for start, stop in lives])
+    totals = np.cumsum(is_up * 120 / is_up.sum(axis=0), axis=1)
+    sent = [
+        (str(pod), time, totals[pod, time])
+        for pod, (start, stop) in enumerate(lives)
+        for time in range(start + 1 + pod % 3, min(stop, seconds), 15)
+    ]
+    return sorted(sent, key=lambda sample: sample[1])
+
+
+ROLLOUTS = {
+    name: [*((0, at) for at in ends), *((at + gap, 1200) for at in ends)]
+    for name, gap in (("new first", -45), ("old first", 45))
+    for ends in [(304, 424, 544)]
+} | {"shrinking": [(0, 304), (0, 1200), (0, 1200)]}
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize("is_history", [False, True])
+@pytest.mark.parametrize("rollout", ROLLOUTS)
+def test_a_sum_of_rates_is_level_through_a_rollout_without_markers(rollout, is_history, size):
+    receiver, sent = Receiver(drop_labels=["pod"], merge="sum"), sharing(ROLLOUTS[rollout])
+    if is_history:
+        receiver.send(*[("live", time, float(time)) for time in (90_000, 90_015, 90_030)])
+    points = stored_points(receiver, sent, range(len(sent)), size)
+    values = np.array([value for time, value in points.items() if time > 60])
+    # Pods are sampled at different moments, so one point at each change may be a little off.
+    assert len(values) >= 55 and np.count_nonzero(abs(values - 120) > 6) <= 3
+    assert np.diff([*points]).max() <= 105
+
+
+@pytest.mark.parametrize("is_history", [False, True])
+@pytest.mark.parametrize("pod", "012")
+def test_a_sum_does_not_dip_at_a_missed_scrape_without_a_marker(pod, is_history):
     receiver = Receiver(drop_labels=["pod"], merge="sum")
-    receiver.gauges(("gone", 0, 5.0))
-    points = receiver.gauges(*[("a", time, 1.0) for time in (280, 290, 300, 310)])
-    assert points == [(290, 6.0), (300, 6.0), (310, 1.0)]
+    if is_history:
+        receiver.send(*[("live", time, float(time)) for time in (90_000, 90_015, 90_030)])
+    sent = [one for one in sharing([(0, 600)] * 3, 600) if one[0] != pod or one[1] // 15 != 20]
+    points = stored_points(receiver, sent, range(len(sent)), 1)
+    values = [value for time, value in points.items() if time > 60]
+    assert set(values) == {120} and len(values) >= 35
+
+
+def test_a_replaced_member_stays_out_when_the_sum_falls_after_a_restart():
+    receiver = Receiver(drop_labels=["pod"], merge="sum")
+    receiver.gauges(*[(pod, time, 1.0) for time in range(0, 50, 10) for pod in "ab"])
+    assert receiver.gauges(*[("a", time, 2.0) for time in range(50, 90, 10)])[-1] == (80, 2.0)
+    receiver.restart()
+    assert receiver.gauges(("a", 90, 1.0)) == [(90, 1.0)]
+    assert receiver.gauges(("a", 100, 1.0), ("b", 100, 3.0)) == [(100, 4.0)]
+
+
+def test_a_member_that_always_runs_behind_counts_when_the_sum_rises():
+    receiver, points = Receiver(drop_labels=["pod"], merge="sum"), []
+    for time in range(100, 400, 10):
+        points += receiver.gauges(("a", time, 1.0 if time < 300 else 2.0))
+        points += receiver.gauges(("b", time - 60, 1.0))
+    assert points[-11:] == [(290, 2.0), *((time, 3.0) for time in range(300, 400, 10))]
 
 
 @pytest.mark.parametrize("rule", [{}, {"drop_labels": ["pod"], "merge": "sum"}])

@@ -19,13 +19,19 @@ from colonnade.service.inputs.prometheus.rates import (
     ALONE,
     LATE,
     LOOKBACK_MS,
+    LOST_INTERVALS,
     NEVER,
+    OVERDUE_INTERVALS,
     POINT,
     REPEATED,
     STALE,
+    SUM,
+    UNSETTLED_SHARE,
     Floats,
     Integers,
     Series,
+    is_silent,
+    is_taken_over,
     members_of,
     merged,
     rate_of,
@@ -40,6 +46,7 @@ _NEAR_MS, _NEAR_STEPS = 60_000, 4  # A sample counts as the one before within ei
 # A merged stream's leader makes its late points. Others may too, in history of this age, since the
 # leader may not have been there.
 _HISTORY_MS = 3_600_000
+_ALWAYS = 1 << 62
 
 # Stored as it is, so the layout is part of the data format. Times are in milliseconds.
 KEPT = np.dtype(
@@ -84,8 +91,9 @@ class _Known(NamedTuple):
 def settle(before: Series, after: Series, kept: Series, new: Arrivals, now: int) -> Arrivals:
     """Give each LATE sample its outcome and value, and bring `kept` up to date.
 
-    The three tables have the same series. Returns, of the points at other times than those of
-    `new`, the rows that made them as `owners`, with their `times` and `values`.
+    The three tables have the same series, and `held` may change in `after`. Returns, of the points
+    at other times than those of `new`, the rows that made them as `owners`, with their `times`
+    and `values`.
     """
     sizes = ("count", KEPT_SAMPLES), ("firsts", KEPT_FIRSTS)
     holders, slots = np.hstack([np.arange(n) < kept[name][:, None] for name, n in sizes]).nonzero()
@@ -171,7 +179,7 @@ def _make_points(
             kept[first:stop], owner - first, time, min(step, LOOKBACK_MS) * (owner != leader)
         ):
             continue
-        value = _merge_at(series, known, first, stop, time, age <= _HISTORY_MS)
+        value = _merge_at(series, known, first, stop, time, step, age <= _HISTORY_MS)
         if not math.isnan(value):
             new.values[row], new.outcomes[row] = value, POINT
             if owner != leader:
@@ -230,10 +238,62 @@ def _is_led(members: Series, owner: int, time: int, step: int) -> bool:
 
 @jit
 def _merge_at(
-    series: Series, known: _Known, first: int, stop: int, time: int, is_recent: bool
+    series: Series, known: _Known, first: int, stop: int, time: int, step: int, is_recent: bool
 ) -> float:
-    """A member that kept no sample from then counts with its latest value, if then is recent."""
-    count, total, highest, present = 0, 0.0, -np.inf, 0
+    """NaN where a sum would wait. `step` is the interval of the member that makes the point."""
+    horizon = _ALWAYS if is_recent else NEVER
+    values, silences = _values_at(series, known, first, stop, time, step, horizon)
+    count, total, highest = 0, 0.0, -np.inf
+    for value in values:
+        if math.isfinite(value):
+            count, total, highest = count + 1, total + value, max(highest, value)
+    in_doubt, horizon = 0, max(horizon, time + LOOKBACK_MS)
+    for member in range(first, stop if series[first]["merge"] == SUM else first):
+        one, own, since = series[member], values[member - first], silences[member - first]
+        is_lost = is_silent(one, since, step, LOST_INTERVALS)
+        if is_lost and math.isnan(one["held"]):
+            count, total = count - 1, total - own
+        elif since:
+            # The lower of two, since the sum may have been high from a member that had just come.
+            before = min(
+                _sum_at(series, known, first, stop, time - since, step, horizon),
+                _sum_at(series, known, first, stop, time - since - 2 * step, step, horizon),
+            )
+            if is_taken_over(own, total, before):
+                count, total = count - 1, total - own
+                if is_lost:
+                    one["held"] = np.nan
+                else:
+                    in_doubt += 1
+    if in_doubt >= UNSETTLED_SHARE * count:
+        return np.nan
+    return merged(series[first]["merge"], count, total, highest)
+
+
+@jit
+def _sum_at(
+    series: Series, known: _Known, first: int, stop: int, time: int, step: int, horizon: int
+) -> float:
+    """Of the members that are not overdue."""
+    values, silences = _values_at(series, known, first, stop, time, step, horizon)
+    total = 0.0
+    for member, value in enumerate(values):
+        if math.isfinite(value) and not silences[member]:
+            total += value
+    return total
+
+
+@jit
+def _values_at(
+    series: Series, known: _Known, first: int, stop: int, time: int, step: int, horizon: int
+) -> tuple[Floats, Integers]:
+    """Each member's value or NaN, and the time since its last sample if it is overdue, or 0.
+
+    A member that kept no sample from then counts with its latest value, if that is from before
+    the `horizon`.
+    """
+    values, silences = np.full(stop - first, np.nan), np.zeros(stop - first, np.int64)
+    count = present = 0
     for member in range(first, stop):
         one, at = series[member], _last_until(known, member, time)
         present += math.isfinite(one["value"]) and one["time"] >= time - LOOKBACK_MS
@@ -242,19 +302,22 @@ def _merge_at(
         since = time - known.times[at]
         if at + 1 == known.offsets[member + 1]:
             value = one["value"] if since <= LOOKBACK_MS else np.nan
+            if math.isfinite(value) and is_silent(one, since, step, OVERDUE_INTERVALS):
+                silences[member - first] = since
         else:
             is_nearer = since > max(_NEAR_MS, known.times[at + 1] - time)
             at += is_nearer and not math.isnan(known.samples[at + 1])
             value = _rate(known, member, at) if one["counter"] else known.samples[at]
             value = one["value"] if known.times[at] == one["time"] else value
-        if math.isfinite(value):
-            count, total, highest = count + 1, total + value, max(highest, value)
-    for member in range(first, stop if is_recent else first):
+        values[member - first] = value
+        count += math.isfinite(value)
+    for member in range(first, stop):
         one, value = series[member], series[member]["value"]
         is_unknown = _last_until(known, member, time) < known.offsets[member]
-        if count < present and is_unknown and one["moved"] <= time and math.isfinite(value):
-            count, total, highest = count + 1, total + value, max(highest, value)
-    return merged(series[first]["merge"], count, total, highest)
+        was_there = one["moved"] <= time and one["time"] < horizon
+        if count < present and is_unknown and was_there and math.isfinite(value):
+            count, values[member - first] = count + 1, value
+    return values, silences
 
 
 @jit

@@ -1,5 +1,7 @@
 """Turns samples into points: a counter becomes its rate, and merged series become one value."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,7 +9,7 @@ from colonnade.kernels.jit import inline, jit
 from colonnade.service.inputs.prometheus.labelled import STALE_MARKER
 
 MERGES = (None, "mean", "sum", "max")
-ALONE, _MEAN, _SUM, _MAX = range(len(MERGES))
+ALONE, _MEAN, SUM, _MAX = range(len(MERGES))
 
 NEVER = -1
 # A merged series counts for this long after its last sample, as it would in a PromQL query.
@@ -18,6 +20,11 @@ UNSETTLED_SHARE, UNSETTLED_SCRAPES, EXPLICABLE_FACTOR = 0.05, 2.5, 3.0
 # It does not wait for a member that has come back from a stale marker within this time. While that
 # one is away again, for up to so many times as long, its last value stands in.
 FLAPPING_MS, FLAPPING_ABSENCES = 1_800_000, 2
+# Many senders have no stale markers. A sum's member is overdue, and then lost, after so many of its
+# intervals. It may have died or only be delayed, so it counts until the others are seen to have
+# taken over this share of its value.
+OVERDUE_INTERVALS, LOST_INTERVALS, TAKEN_SHARE = 1.05, 2.5, 1 / 3
+_LAG_DECAY = 0.95  # At each sample.
 GAP_INTERVALS = 1.5  # After so many of the interval before, a sample may be missing.
 EARLY_MS = 60_000  # A timestamp may have been wrong if the next is this much older.
 
@@ -40,7 +47,10 @@ SERIES = np.dtype(
         ("ended", "?"),
         ("returned", "<i8"),  # When it last came back from a stale marker, or 0,
         ("absence", "<i8"),  # and how long after its sample before.
-        ("held", "<f8"),  # Its value before its last stale marker.
+        # Its value before its stale marker. Without one, its sum's point at its last sample,
+        # or NaN once it is lost and others have taken over.
+        ("held", "<f8"),
+        ("lag", "<i4"),  # The most that its recent samples came behind those of its sum's leader.
     ]
 )
 
@@ -61,7 +71,7 @@ def convert(
     """Advance `series`. Gives each sample's outcome, its point's value, and whether a gap precedes.
 
     `series` is sorted by stream and has every member of each. The samples, of `series[owners]`,
-    are sorted by stream and then by time.
+    are sorted by stream and then by time. A member that changes without one has `arrived` set.
     """
     outcomes, values = np.empty(len(owners), np.int64), samples.copy()
     bits, follow_gaps = samples.view(np.int64), np.zeros(len(owners), np.bool_)
@@ -74,6 +84,8 @@ def convert(
             _take_back_early(series, owner, time, samples[row], now)
         known, has_value = np.isfinite(one["value"]), True
         is_plain = one["merge"] == ALONE and not one["counter"]
+        if one["merge"] == SUM and time != one["time"]:
+            _note_arrival(one, series[leader], time, bits[row] == STALE_MARKER)
         if time == one["time"]:
             outcomes[row] = REPEATED
         elif time < one["time"]:
@@ -106,11 +118,21 @@ def convert(
         last = row + 1 == len(owners) or owners[row + 1] >= stop or times[row + 1] != time
         if due != NEVER and last:
             value = _combine(series, first, stop, owners[due])
-            if not _waits(series, first, stop, owners[due], leader, value):
+            value, in_doubt = _without_replaced(series, first, stop, owners[due], value, now)
+            if not _waits(series, first, stop, owners[due], leader, value, in_doubt):
                 leader, values[due], outcomes[due] = owners[due], value, POINT
                 series[leader]["emitted"], series[leader]["point"] = time, value
             due = NEVER
     return outcomes, values, follow_gaps
+
+
+@inline
+def _note_arrival(one: np.void, leader: np.void, time: int, is_marker: bool) -> None:
+    if not is_marker:  # Prometheus sends that of a target that is gone two scrapes late.
+        lag = leader["time"] - time if leader["time"] - time <= LOOKBACK_MS else 0
+        one["lag"] = max(lag, int(_LAG_DECAY * one["lag"]))
+        if time > one["time"]:
+            one["held"] = leader["point"]
 
 
 @jit
@@ -202,31 +224,78 @@ def _combine(series: Series, first: int, stop: int, leader: int) -> float:
     for member in range(first, stop):
         one = series[member]
         value, away = one["value"], now - one["time"] + one["interval"]
-        if merge == _SUM and one["ended"] and _is_flapping(one):
+        if merge == SUM and one["ended"] and _is_flapping(one):
             value = one["held"] if away <= FLAPPING_ABSENCES * one["absence"] else np.nan
+        elif merge == SUM and _is_replaced(one, series[leader]):
+            continue
         if np.isfinite(value) and now - one["time"] <= LOOKBACK_MS:
             count, total, highest = count + 1, total + value, max(highest, value)
     return merged(merge, count, total, highest)
+
+
+@inline
+def is_silent(one: np.void, since: int, usual: int, intervals: float) -> bool:
+    """For so many intervals, `since` its last sample. Before its second, it has the `usual` one."""
+    return bool(since > intervals * (one["interval"] if one["interval"] <= one["time"] else usual))
+
+
+@inline
+def is_taken_over(value: float, total: float, before: float) -> bool:
+    """Whether a `total` that has this old value in it counts its load twice, to judge by `before`.
+
+    With nothing to judge by, it does.
+    """
+    return not (total - before) * value < TAKEN_SHARE * value * value
+
+
+@inline
+def _is_replaced(one: np.void, leader: np.void) -> bool:
+    since = leader["time"] - one["time"] - one["lag"]
+    return math.isnan(one["held"]) and is_silent(one, since, leader["interval"], LOST_INTERVALS)
+
+
+@jit
+def _without_replaced(
+    series: Series, first: int, stop: int, owner: int, total: float, now: int
+) -> tuple[float, int]:
+    """A sum less the overdue members that others have taken over, and how many are not yet lost."""
+    leader, in_doubt = series[owner], 0
+    for member in range(first, stop if leader["merge"] == SUM else first):
+        one = series[member]
+        since, usual = leader["time"] - one["time"], leader["interval"]
+        if not np.isfinite(one["value"]) or since > LOOKBACK_MS or _is_replaced(one, leader):
+            continue
+        is_overdue = is_silent(one, since - one["lag"], usual, OVERDUE_INTERVALS)
+        if is_overdue and is_taken_over(one["value"], total, one["held"]):
+            total -= one["value"]
+            if is_silent(one, since - one["lag"], usual, LOST_INTERVALS):
+                one["held"], one["arrived"] = np.nan, now
+            else:
+                in_doubt += 1
+    return total, in_doubt
 
 
 @jit
 def merged(merge: int, count: int, total: float, highest: float) -> float:
     if count == 0:
         return np.nan
-    return highest if merge == _MAX else total if merge == _SUM else total / count
+    return highest if merge == _MAX else total if merge == SUM else total / count
 
 
 @jit
-def _waits(series: Series, first: int, stop: int, owner: int, leader: int, value: float) -> bool:
+def _waits(
+    series: Series, first: int, stop: int, owner: int, leader: int, value: float, in_doubt: int
+) -> bool:
     """A sum is wrong while one pod's rate is not yet known, or another's is out of date."""
     now, before = series[owner]["time"], series[leader]["point"]
-    if series[owner]["merge"] != _SUM or now - series[leader]["emitted"] >= LOOKBACK_MS:
+    if series[owner]["merge"] != SUM or now - series[leader]["emitted"] >= LOOKBACK_MS:
         return False
-    members = unsettled = 0
+    members, unsettled = 0, in_doubt
     for member in range(first, stop):
         one = series[member]
         moved = now - one["moved"] <= UNSETTLED_SCRAPES * series[owner]["interval"]
         unsettled += moved and one["moved"] != NEVER
-        members += np.isfinite(one["value"]) and now - one["time"] <= LOOKBACK_MS
+        is_current = np.isfinite(one["value"]) and now - one["time"] <= LOOKBACK_MS
+        members += is_current and not _is_replaced(one, series[owner])
     low, high = abs(before) / EXPLICABLE_FACTOR, abs(before) * EXPLICABLE_FACTOR
     return bool(unsettled >= UNSETTLED_SHARE * members and low <= abs(value) <= high)

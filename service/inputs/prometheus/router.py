@@ -275,4 +275,4 @@ class _Known:
         identity = f"{name}\n{route.stream}\n{route.counter}\n{route.merge}"
         hashes, times = (digest(identity), digest(route.stream)), (0, NEVER, 0, NEVER, NEVER)
         kind = route.counter, MERGES.index(route.merge)
-        return route.stream, (*hashes, *times, *[np.nan] * 3, *kind, False, 0, 0, np.nan)
+        return route.stream, (*hashes, *times, *[np.nan] * 3, *kind, False, 0, 0, np.nan, 0)

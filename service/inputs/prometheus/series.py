@@ -111,13 +111,12 @@ class SeriesTable:
 
         arrivals = Arrivals(members, times, given, starts, follow_gaps, outcomes, values)
         kept, extra = self._settle_late(series, streams, arrivals, now)
-        points, touched = np.flatnonzero(outcomes == POINT), np.zeros(len(series), np.bool_)
+        points, touched = np.flatnonzero(outcomes == POINT), series["arrived"] == now
         times, values, owed = times[points], values[points], points[:0]
         if extra is not None:
             at = points.searchsorted(extra.owners)
             times, values = np.insert(times, at, extra.times), np.insert(values, at, extra.values)
             points, owed = np.insert(points, at, extra.owners), at + np.arange(len(at))
-        touched[members] = True
         return Conversion(
             samples.streams[owners[points]],
             times * 1000,
@@ -150,6 +149,9 @@ class SeriesTable:
         own, counts = Arrivals._make(column[rows] for column in new), kept["count"].copy()
         own = own._replace(owners=(np.cumsum(is_chosen) - 1)[own.owners])
         extra = settle(before, after, kept, own, now)
+        replaced = np.flatnonzero(is_chosen)[np.isnan(after["held"])]
+        replaced = replaced[~np.isnan(series["held"][replaced])]
+        series["held"][replaced], series["arrived"][replaced] = np.nan, now
         new.outcomes[rows], new.values[rows] = own.outcomes, own.values
         return kept.compress(kept["count"] > counts), extra._replace(owners=rows[extra.owners])
 
