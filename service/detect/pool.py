@@ -297,8 +297,8 @@ class StreamPool:
             fields = max(len(snapshot.state.field_keys), 1)
             if len(snapshot.models) != (1 if snapshot.settings.encoder else fields):
                 raise ValueError("the snapshot's models do not match its fields")
-            for state in snapshot.models:
-                state.check(snapshot.shape)
+            if snapshot.fault:
+                raise ValueError(snapshot.fault)
         except ValueError as error:
             raise SnapshotError(str(error)) from None
 

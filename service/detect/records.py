@@ -64,16 +64,22 @@ def _exponents(kind: np.dtype[Any]) -> NDArray[np.uint32]:
     return masks
 
 
+@cache
+def _not_finite(kind: np.dtype[Any]) -> NDArray[np.uint32]:
+    """What `_exponents` leaves of an infinity or a NaN, and never of what is no float."""
+    return _exponents(kind).clip(1)
+
+
 def read_records(
     flat: NDArray[Any] | None, name: str, kind: np.dtype[np.void], count: int
 ) -> NDArray[np.void]:
     """Compiled code never indexes by stored state unchecked, so any finite numbers are safe."""
     if flat is None or flat.ndim != 1 or flat.nbytes != count * kind.itemsize:
         raise ValueError(f"{name} must be {count * kind.itemsize} bytes")
-    words, masks = flat.copy().view(np.uint32).reshape(count, kind.itemsize // 4), _exponents(kind)
-    if ((words & masks == masks) & (masks > 0)).any():
+    words = flat.copy().view(np.uint32).reshape(count, kind.itemsize // 4)
+    if count and (words & _exponents(kind) == _not_finite(kind)).any():
         raise ValueError(f"{name} holds a number that is not finite")
-    return words.reshape(-1).view(kind)
+    return np.frombuffer(words.reshape(-1), kind)  # `view` would search the dtype for objects.
 
 
 def record(*scalars: str, **parts: int | np.dtype[np.void]) -> np.dtype[np.void]:

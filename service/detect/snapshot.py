@@ -9,10 +9,11 @@ import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
+import orjson
 import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, field_validator
@@ -68,6 +69,16 @@ class Snapshot:
     def points_seen(self) -> int:
         return int(self.state.points_seen)
 
+    @cached_property
+    def fault(self) -> str | None:
+        """Why an engine could not safely read its models. Reading and loading both ask."""
+        try:
+            for model in self.models:
+                model.check(self.shape)
+        except ValueError as error:
+            return str(error)
+        return None
+
     def to_bytes(self, notes: Mapping[str, str] | None = None) -> bytes:
         header = _Header(
             algorithm_version=ALGORITHM,
@@ -111,11 +122,12 @@ class Snapshot:
             models = [ModelState.from_tensors(tensors, _prefix(index)) for index in origins]
             if not 0 <= state.points_seen < 1 << 53:
                 raise ValueError("its count of points is impossible")
-            for model in models:
-                model.check(header.shape)
+            snapshot = cls(header.settings, header.shape, models, state, notes)
+            if snapshot.fault:
+                raise ValueError(snapshot.fault)
         except ValueError as error:
             raise SnapshotError(f"the snapshot is damaged: {error}") from None
-        return cls(header.settings, header.shape, models, state, notes)
+        return snapshot
 
 
 def _prefix(model: int) -> str:
@@ -125,15 +137,19 @@ def _prefix(model: int) -> str:
 def _checksum(tensors: Mapping[str, NDArray[Any]]) -> NDArray[np.uint32]:
     crc = 0
     for name, array in sorted(tensors.items()):
-        crc = zlib.crc32(f"{name} {array.dtype.str} {array.shape}".encode(), crc)
-        crc = zlib.crc32(array.data, crc)
+        crc = zlib.crc32(array.data, zlib.crc32(_label(name, array.dtype, array.shape), crc))
     return np.array([crc], np.uint32)
+
+
+@lru_cache(4096)
+def _label(name: str, kind: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    return f"{name} {kind.str} {shape}".encode()
 
 
 def _unpack(data: bytes) -> tuple[_Header, dict[str, str], dict[str, NDArray[Any]]]:
     try:
         tensors = safetensors.numpy.load(bytes(data))
-        declared = json.loads(tensors["header"].tobytes())
+        declared = orjson.loads(tensors["header"].tobytes())
         if declared["format"] != FORMAT:
             raise ValueError
         versions = int(declared["format_version"]), int(declared["algorithm_version"])
@@ -151,12 +167,14 @@ def _unpack(data: bytes) -> tuple[_Header, dict[str, str], dict[str, NDArray[Any
         raise SnapshotError("the snapshot is damaged: its checksum does not match")
     try:
         notes = _NOTES.validate_python(declared.pop("notes", None))
-        return _read_header(json.dumps(declared)), notes, tensors
+        return _read_header(orjson.dumps(declared)), notes, tensors
+    except orjson.JSONEncodeError as error:  # It nests too deeply.
+        raise SnapshotError(f"the snapshot is damaged: {error}") from None
     except ValidationError as error:
         raise SnapshotError(f"the snapshot is damaged: {describe(error, _Header)}") from None
 
 
 @lru_cache(64)
-def _read_header(text: str) -> _Header:
+def _read_header(text: bytes) -> _Header:
     """But for their notes, a fleet's snapshots have a few headers between them."""
     return _Header.model_validate_json(text)

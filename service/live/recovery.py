@@ -170,7 +170,7 @@ class Recovery:
         self, pool: Runner, handles: Handles, names: list[str], is_long: bool
     ) -> None:
         snapshots, slots = self._store.snapshots, self._registry.state["slot"][handles]
-        files = await asyncio.to_thread(list, map(snapshots.read_bytes, names))
+        files = await asyncio.to_thread(snapshots.read_many, names)
         load = partial(PoolProxy.load, slots=slots, files=files)
         try:
             notes = await self._placement.call(pool, load, is_long, has_claim=True)

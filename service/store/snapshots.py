@@ -1,6 +1,8 @@
 """Snapshot files, one for each stream, so that deleting a stream frees its space."""
 
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from colonnade.service.detect.snapshot import Snapshot, SnapshotError
 from colonnade.service.store.errors import StoreError
@@ -25,9 +27,21 @@ class SnapshotFiles(Files):
 
     def read_bytes(self, name: str) -> bytes:
         try:
-            return (self.directory / name).read_bytes()
+            with open(os.path.join(self.directory, name), "rb", buffering=0) as file:
+                return file.readall()
         except FileNotFoundError:
             raise unreadable(name, "it is missing") from None
+
+    def read_many(self, names: Sequence[str]) -> list[bytes]:
+        """The disk is asked for all at once, or a cold restore would wait for each in turn."""
+        for name in names if hasattr(os, "posix_fadvise") else ():
+            with suppress(OSError):  # Reading it reports the fault.
+                file = os.open(os.path.join(self.directory, name), os.O_RDONLY)
+                try:
+                    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_WILLNEED)
+                finally:
+                    os.close(file)
+        return list(map(self.read_bytes, names))
 
 
 def unreadable(name: str, fault: object) -> StoreError:

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,10 @@ import pytest
 from colonnade import Detector
 from colonnade.kernels.devices import open_engine
 from colonnade.kernels.presets import PRESETS
+from colonnade.kernels.state import ModelState
 from colonnade.service.detect.decide.replay import replay_alerts
 from colonnade.service.detect.pool import StreamPool
-from colonnade.service.detect.snapshot import Snapshot
+from colonnade.service.detect.snapshot import Snapshot, SnapshotError
 from colonnade.service.types.points import ABOVE, SPIKE, Points
 from colonnade.service.types.settings import Settings
 
@@ -215,3 +217,17 @@ def test_extreme_values_leave_a_state_that_can_be_saved(scale):
     result = detector.score(np.c_[values, values[::-1], np.arange(3000) * 1e-4 * scale], TIMES)
     assert np.isfinite([result.anomaly_score, result.lower, result.upper]).all()
     assert copy.deepcopy(detector).points_seen == 3000
+
+
+def test_a_snapshots_models_are_checked_once_on_their_way_into_a_pool(monkeypatch):
+    pool, checks = StreamPool(open_engine(PRESETS["small"], "cpu", 1)), []
+    pool.open(0, Settings())
+    sound = pool.export(0)
+    model = replace(sound.models[0], activity=np.array([[1 << 20, 1, 1]], np.uint32))
+    with pytest.raises(SnapshotError, match="column does not exist"):
+        pool.load(0, replace(sound, models=[model]))
+    with pytest.raises(SnapshotError, match="column does not exist"):
+        Snapshot.from_bytes(replace(sound, models=[model]).to_bytes())
+    monkeypatch.setattr(ModelState, "check", lambda *given: checks.append(given))
+    pool.load(0, Snapshot.from_bytes(sound.to_bytes()))
+    assert len(checks) == 1
