@@ -20,8 +20,9 @@ def service(
     case: Annotated[
         list[str] | None,
         typer.Option(
-            help="rates, baseline, cpu, shards, groups, fields, disk, bulk, share, fleet, live, "
-            "written, remote-write, victoria-metrics, steady, refusals or churn; may be repeated.",
+            help="rates, baseline, cpu, shards, groups, fields, disk, bulk, share, fleet, "
+            "snapshots, live, written, remote-write, victoria-metrics, steady, refusals or churn; "
+            "may be repeated.",
             show_default="all",
         ),
     ] = None,

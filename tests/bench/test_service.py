@@ -8,6 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from colonnade.service.bench.service import cases, rates
+from colonnade.service.bench.service.figures import Run
 from colonnade.service.bench.service.server import PROGRAM
 from colonnade.service.cli.main import app
 
@@ -32,6 +33,13 @@ def test_a_small_run_reports_its_figures(tmp_path, case, unit):
     lines = CliRunner().invoke(app, command, catch_exceptions=False).stdout.splitlines()
     assert any(row["unit"] == unit and row["value"] > 0 for row in map(json.loads, lines))
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.long
+def test_a_restore_from_snapshots_replays_nothing(tmp_path):
+    run = Run(tmp_path, "cpu", 8, 200)
+    figures = {name: value for name, value, _ in cases.CASES["snapshots"](run)}
+    assert figures["  replayed"] == 0 and figures["  a snapshot"] > 0
 
 
 @pytest.mark.long

@@ -14,7 +14,7 @@ from colonnade.service.bench.service import disk, rates
 from colonnade.service.bench.service.churn import churn_case, refusals_case
 from colonnade.service.bench.service.engine_rate import EngineAlone
 from colonnade.service.bench.service.figures import Figure, Run, percentiles, stages
-from colonnade.service.bench.service.fleet import fleet_case, live_case, restore
+from colonnade.service.bench.service.fleet import fleet_case, live_case, restore, snapshots_case
 from colonnade.service.bench.service.load import ARROW, Connection, Traffic
 from colonnade.service.bench.service.remote_write_case import remote_write_case, victoria_case
 from colonnade.service.bench.service.server import ServerProcess
@@ -163,6 +163,7 @@ CASES: dict[str, Callable[[Run], Iterator[Figure]]] = {
     "bulk": bulk_case,
     "share": share_case,
     "fleet": fleet_case,
+    "snapshots": snapshots_case,
     "live": live_case,
     "written": written_case,
     "remote-write": remote_write_case,

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from time import perf_counter
+from time import perf_counter, sleep
 from urllib.parse import quote, urlencode
 
 import numpy as np
@@ -19,6 +19,7 @@ from colonnade.service.live.submission import MAX_STREAMS
 
 _ROUNDS, _JSON_ROUNDS, _SINGLES, _QUERIES = 30, 5, 1000, 10
 _MEMORY_MARKS = 5
+_POLL_SECONDS, _STALLED_SECONDS = 0.5, 120
 
 
 def fleet_case(run: Run) -> Iterator[Figure]:
@@ -78,6 +79,34 @@ def live_case(run: Run) -> Iterator[Figure]:
         yield from stages(before, after)
         yield Figure("streams unloaded", after["unloads_total"], "")
         yield from _queries(server, parts)
+
+
+def snapshots_case(run: Run) -> Iterator[Figure]:
+    """A restore in which every stream has a snapshot, and next to nothing is replayed."""
+    streams, age = run.streams or (100_000 if run.device == "cuda" else 2000), run.age or 2000
+    with run.server(streams) as server:
+        run.progress(f"ageing {streams:,} streams to {age:,} points")
+        (fleet := Fleet(server, streams)).bulk(age)
+        run.progress("restarting the server, to save every stream")
+        server.stop()
+        usual, server.flags = server.flags, (*server.flags, "--snapshot-points", "1")
+        server.start()
+        _await_snapshots(Connection(server.url), streams)
+        server.flags = usual
+        yield from restore(server, _parts(streams, fleet.age))
+        saved = disk.size(server.data_dir / "snapshots")
+        yield Figure("  a snapshot", saved / streams / 1e3, "kB")
+
+
+def _await_snapshots(connection: Connection, streams: int) -> None:
+    """A stream with one point after its snapshot may not be due for another."""
+    before, changed = None, perf_counter()
+    while (left := connection.metrics()["replay_points"]) > streams:
+        if left != before:
+            before, changed = left, perf_counter()
+        if perf_counter() - changed > _STALLED_SECONDS:
+            raise TimeoutError(f"the server saves no snapshots, with {left:,.0f} points to go")
+        sleep(_POLL_SECONDS)
 
 
 def restore(server: ServerProcess, parts: Sequence[Traffic]) -> Iterator[Figure]:
