@@ -1,5 +1,6 @@
 """A GPU and a sharded group give the bits of one host, in results and in state."""
 
+import re
 import shutil
 import subprocess
 from functools import partial, partialmethod
@@ -14,6 +15,8 @@ from colonnade.kernels.presets import PRESETS
 from colonnade.service.detect import plain_steps
 from colonnade.service.detect.device import ptx
 from colonnade.service.detect.device.host import Host
+from colonnade.service.detect.device.tiles import tiled_shape
+from colonnade.service.detect.field import Field
 from colonnade.service.detect.pool import StreamPool
 from colonnade.service.types.settings import Settings
 from support.ranks import run_ranks
@@ -82,13 +85,19 @@ def test_state_stays_on_the_card(monkeypatch):
     assert np.isfinite(pool.score(mixed_points([3, 4], 2, [1, 1])).anomaly_score).all()
 
 
+def on_a_card(argument):
+    if isinstance(argument, np.ndarray):
+        return SimpleNamespace(address=0, shape=argument.shape, dtype=argument.dtype)
+    return tuple(map(on_a_card, argument)) if isinstance(argument, tuple) else argument
+
+
 @pytest.mark.long
-@pytest.mark.timeout(900)  # It builds both judges.
+@pytest.mark.timeout(900)  # It builds the three judges.
 def test_the_steps_compile_for_a_gpu(monkeypatch, tmp_path):
     launched = {}
 
     def note(method, host, kernel, threads, *arguments):
-        launched[kernel.on_gpu] = ptx.type_of(arguments)
+        launched[kernel.on_gpu] = arguments
         method(host, kernel, threads, *arguments)
 
     for name in ("launch", "judge"):
@@ -97,9 +106,17 @@ def test_the_steps_compile_for_a_gpu(monkeypatch, tmp_path):
     pool.open_many(np.arange(5), Settings())
     pool.score(mixed_points([3, 4], 0, [2, 2]))
     assert len(launched) == 4
-    for function, types in launched.items():
-        (tmp_path / "kernel.ptx").write_text(code := ptx.load_ptx(function, types))
-        assert "barrier.sync" in code or function is plain_steps.ENCODE.on_gpu
+    judged, tiles = launched[plain_steps.JUDGE.on_gpu], np.zeros(tiled_shape(Field.dtype, 1), int)
+    launched[plain_steps.judge_tiled] = *judged, tiles
+    launched[plain_steps.copy_tiles] = judged[0], judged[2].records, tiles, 0
+    for function, arguments in launched.items():
+        (tmp_path / "kernel.ptx").write_text(code := ptx.load_ptx(function, ptx.type_of(arguments)))
+        assert "barrier.sync" in code or function in (
+            plain_steps.ENCODE.on_gpu,
+            plain_steps.copy_tiles,
+        )
+        declared = re.findall(rf"\.param .*{ptx.ENTRY}_param_", code.partition("{\n")[0])
+        assert len(declared) == 2 + len(ptx.parameters(on_a_card(arguments)))
         if shutil.which("ptxas"):
             subprocess.run(["ptxas", "-O0", "-arch=sm_90", "kernel.ptx"], cwd=tmp_path, check=True)
 
