@@ -54,10 +54,10 @@ def records():
 
 NUMBERS = "anomaly_score", "raw_score", "expected", "lower", "upper", "is_anomaly", "ongoing"
 PINNED = {
-    traffic: "395f21b0aab9ad8c",
-    counter: "41d0a19d538a1450",
+    traffic: "bd5d90e9edd00dad",
+    counter: "f22fbe084413e881",
     waveform: "40b90b1b6e2c28a7",
-    records: "a1d340c33839d272",
+    records: "1846b9729761d8f3",
 }
 
 
