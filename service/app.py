@@ -10,7 +10,7 @@ from fastapi import FastAPI
 
 from colonnade import __version__
 from colonnade.service.alerting.alerter import open_alerter, read_rules
-from colonnade.service.api import schemas, server
+from colonnade.service.api import json_text, schemas, server
 from colonnade.service.api.errors import handle_errors
 from colonnade.service.api.guard import Guard, Keys, is_loopback
 from colonnade.service.api.intake import Intake
@@ -87,6 +87,7 @@ def create_app(options: Options) -> FastAPI:
             state.remote_write = await enter(open_remote_write(core, state.alerter))
             state.resources = await enter(open_resources(core))
             state.queries = await enter(open_queries(core, state.alerter, state.remote_write))
+            json_text.warm_up()
             if options.demo:
                 await enter(feed_demo(core))
             yield

@@ -64,6 +64,11 @@ def objects(rows: Rows, streams: pa.Array | None, with_values: bool, between: by
     return text[: -len(between)].tobytes()
 
 
+def warm_up() -> None:
+    """A small reply is written on the event loop, which must not wait for the compiler."""
+    objects(Rows.unscored(np.zeros(1, np.int64), np.zeros(1), None), None, False, b",")
+
+
 def items(rows: Rows, name: str) -> bytes:
     """One column, as it stands between a list's brackets."""
     if name == "contributions":
