@@ -159,7 +159,9 @@ def _interleaved(
     starts, found = np.zeros((len(lengths) - 1) * count + 1, np.int64), 1
     for at, byte in enumerate(source):
         if byte == _LINE_BREAK:
-            starts[found], found = at + 1, found + 1
+            starts[min(found, len(starts) - 1)], found = at + 1, found + 1
+    if found != len(starts):
+        raise ValueError("each column needs one line for each point")
     text = np.empty(len(source) + count * (len(names) + 1 - len(lengths)), np.uint8)
     used = 0
     for row in range(count):
