@@ -12,10 +12,12 @@ from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
+from numba import types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
+from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -105,6 +107,26 @@ def jit(function: F) -> F:
 def plain_array(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
     """Numba would compile again for an array that is read-only, strided or unaligned."""
     return array.astype(dtype or array.dtype, "C", copy=not array.flags.carray)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def borrowed(_typing: Any, arguments: Any) -> Any:
+    """Nested tuples whose arrays have no owner, so that no step counts references to them."""
+
+    def strip(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.Array):
+            array = context.make_array(kind)(context, builder, value)
+            array.meminfo = array.meminfo.type(None)
+            return array._getvalue()
+        for place, part in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+            stripped = strip(context, builder, part, builder.extract_value(value, place))
+            value = builder.insert_value(value, stripped, place)
+        return value
+
+    def build(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return strip(context, builder, arguments, values[0])
+
+    return arguments(arguments), build
 
 
 class _LinkOnly(JITCodeLibrary):  # type: ignore[misc]

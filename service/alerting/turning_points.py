@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colonnade.kernels.jit import inline, jit
+from colonnade.kernels.jit import borrowed, inline, jit
 from colonnade.service.alerting import delays, roster
 from colonnade.service.alerting.roster import Roster
 from colonnade.service.alerting.watchlist import IN_CALM, IN_HOLD_OFF, IN_TROUBLE, NO_INCIDENT
-from colonnade.service.detect.device.threads import borrowed
 from colonnade.service.live.log_events import ScoredBatch
 from colonnade.service.store.columns import (
     ALERT_BIT,

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.kernels.jit import inline, jit
+from colonnade.kernels.jit import borrowed, inline, jit
 from colonnade.kernels.runs import Runs, take_run
 from colonnade.service.detect import signals, stages
-from colonnade.service.detect.device.threads import Kernel, borrowed, meet
+from colonnade.service.detect.device.threads import Kernel, meet
 from colonnade.service.detect.field_stages import Decision, judge_point
 from colonnade.service.detect.htm import encoder
 from colonnade.service.detect.htm.first_encoding import encode_first_label, widen_hour

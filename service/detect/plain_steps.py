@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.kernels.cpu.layout import CACHE_LINE
-from colonnade.kernels.jit import inline, jit
+from colonnade.kernels.jit import borrowed, inline, jit
 from colonnade.kernels.runs import Runs, take_run
 from colonnade.service.detect import stages
 from colonnade.service.detect.decide import surprise
-from colonnade.service.detect.device.threads import Kernel, borrowed, keep_in_step, local
+from colonnade.service.detect.device.threads import Kernel, keep_in_step, local
 from colonnade.service.detect.device.tiles import read_tiled, write_tiled
 from colonnade.service.detect.field import Field
 from colonnade.service.detect.intake.sample import Intake, Sample, take_number

@@ -14,8 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.kernels.jit import inline, jit
-from colonnade.service.detect.device.threads import borrowed
+from colonnade.kernels.jit import borrowed, inline, jit
 from colonnade.service.live.siphash import same_bytes, siphash
 
 UNKNOWN = 0  # The handle of no id.

@@ -15,9 +15,8 @@ import orjson
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.kernels.jit import jit
+from colonnade.kernels.jit import borrowed, jit
 from colonnade.kernels.threads import across_streams
-from colonnade.service.detect.device.threads import borrowed
 from colonnade.service.store.columns import RECORD, RECORD_LAYOUTS, WIDTH, Columns, Words
 from colonnade.service.store.errors import StoreError
 from colonnade.service.store.rows import ENTRY, Rows, Table, offsets_of

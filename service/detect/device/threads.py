@@ -58,23 +58,3 @@ def local(_typing: Any, kind: Any) -> Any:
         return builder.bitcast(room, context.get_value_type(kind.dtype))
 
     return kind.dtype(kind), build
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def borrowed(_typing: Any, arguments: Any) -> Any:
-    """Nested tuples whose arrays have no owner, so that no step counts references to them."""
-
-    def strip(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        if isinstance(kind, types.Array):
-            array = context.make_array(kind)(context, builder, value)
-            array.meminfo = array.meminfo.type(None)
-            return array._getvalue()
-        for place, part in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
-            stripped = strip(context, builder, part, builder.extract_value(value, place))
-            value = builder.insert_value(value, stripped, place)
-        return value
-
-    def build(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return strip(context, builder, arguments, values[0])
-
-    return arguments(arguments), build

@@ -83,8 +83,13 @@ def slack(period: float, cadence: float) -> float:
 
 
 @inline
+def _longest_brief(period: float, cadence: float) -> float:
+    return max(BRIEF_SHARE * period, LEAST_SLACK * cadence)
+
+
+@inline
 def is_brief(job: Job, cadence: float) -> bool:
-    return bool(job.duration <= max(BRIEF_SHARE * job.period, LEAST_SLACK * cadence))
+    return bool(job.duration <= _longest_brief(job.period, cadence))
 
 
 @inline
@@ -260,7 +265,7 @@ def was_brief(schedule: Schedule, period: float, now: Moment) -> bool:
     for index in range(JUMPS):
         jump = schedule.jumps[index]
         is_on_time = abs(latest.start - jump.start - period) <= slack(period, now.cadence)
-        is_short = jump.duration <= max(BRIEF_SHARE * period, LEAST_SLACK * now.cadence)
+        is_short = jump.duration <= _longest_brief(period, now.cadence)
         found = found or (is_on_time and is_short and _is_like(jump.size, latest.size))
     return found
 

@@ -19,8 +19,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from colonnade.kernels.jit import inline, jit
-from colonnade.service.detect.device.threads import borrowed
+from colonnade.kernels.jit import borrowed, inline, jit
 from colonnade.service.inputs.histograms import native
 from colonnade.service.inputs.histograms.buckets import HistogramSample
 from colonnade.service.inputs.prometheus.labelled import END_OF_KEY, END_OF_TEXT, LabelledSamples
