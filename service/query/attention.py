@@ -32,7 +32,7 @@ def page_by_attention(
     levels[registry.find(list(urgency))] = list(urgency.values())
     levels[list(registry.damaged)] = levels.max() + 1
     leads = (levels[handles] > 0) | (last_alert[handles] >= clock.ago(RECENT_SECONDS))
-    leads |= _sends_only_nulls(registry.progress, handles)
+    leads[_sends_only_nulls(registry.progress, handles)] = True
     places = np.flatnonzero(leads)
     in_window = mutes(registry.ids_of(handles[places]))
     muted = [registry.settings[handle].mute for handle in handles[places].tolist()]
@@ -44,8 +44,10 @@ def page_by_attention(
     return np.concatenate([first[start:stop], rest])
 
 
-def _sends_only_nulls(progress: Table, handles: Integers) -> Table:
-    """Which have never had a value, or not for long, and have not stopped."""
-    has_lasted = progress["last_time"] - progress["first_null"] >= NULLS_SECONDS * clock.SECOND
-    is_blank = (progress["nulls"] >= FEWEST_NULLS) & (has_lasted | (progress["scored"] == 0))
-    return np.asarray(is_blank & (progress["last_arrival"] >= clock.ago(RECENT_SECONDS)))[handles]
+def _sends_only_nulls(progress: Table, handles: Integers) -> Integers:
+    """The places of those that have never had a value, or not for long, and have not stopped."""
+    places = np.flatnonzero(progress["nulls"][handles] >= FEWEST_NULLS)
+    own = progress.take(handles[places])
+    has_lasted = own["last_time"] - own["first_null"] >= NULLS_SECONDS * clock.SECOND
+    goes_on = own["last_arrival"] >= clock.ago(RECENT_SECONDS)
+    return places[goes_on & (has_lasted | (own["scored"] == 0))]
