@@ -33,6 +33,7 @@ from colonnade.service.api.routes import (
     suspects,
 )
 from colonnade.service.api.timing import Timing
+from colonnade.service.inputs.otlp_deltas import Deltas
 from colonnade.service.inputs.otlp_resources import open_resources
 from colonnade.service.inputs.prometheus.queries import open_queries
 from colonnade.service.inputs.prometheus.remote_write import open_remote_write
@@ -86,6 +87,7 @@ def create_app(options: Options) -> FastAPI:
             state.alerter = await enter(open_alerter(core, first_rules, options.rules))
             state.remote_write = await enter(open_remote_write(core, state.alerter))
             state.resources = await enter(open_resources(core))
+            state.deltas = Deltas()
             state.queries = await enter(open_queries(core, state.alerter, state.remote_write))
             json_text.warm_up()
             if options.demo:

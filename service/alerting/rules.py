@@ -200,6 +200,10 @@ class Rules(Section):
         return any(rule.peers_across for rule in self.rules)
 
     @cached_property
+    def peer_labels(self) -> frozenset[str]:
+        return frozenset(label for rule in self.rules for label in rule.peers_across or ())
+
+    @cached_property
     def event_seconds(self) -> int:
         return duration_seconds(self.event_window)
 

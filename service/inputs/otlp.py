@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.metrics.v1 import metrics_pb2 as metrics
 
+from colonnade.service.alerting.rules import Rules
 from colonnade.service.inputs.bodies import MAX_VALUES, Reserve, malformed, too_many_values
 from colonnade.service.inputs.histograms.buckets import (
     Buckets,
@@ -26,6 +27,7 @@ from colonnade.service.inputs.histograms.buckets import (
     Snapshot,
     Temporality,
 )
+from colonnade.service.inputs.otlp_deltas import Deltas, Sample
 from colonnade.service.inputs.otlp_resources import Resources, Source
 from colonnade.service.inputs.prometheus.labelled import STALE, LabelledSamples, series_key
 from colonnade.service.inputs.prometheus.protobuf import count_nested, nested
@@ -59,43 +61,46 @@ class _Point(NamedTuple):
 class _Reported(NamedTuple):
     """One resource's points of one metric."""
 
+    resource: int  # A hash of its attributes.
     source: Source
     is_counter: bool
+    is_delta: bool
     points: list[_Point]
 
 
 class Export:
     """One request. `unread` counts the points that `read` leaves out, by cause."""
 
-    def __init__(
-        self, body: bytes, form: str, resource_labels: Collection[str], most_points: int
-    ) -> None:
+    def __init__(self, body: bytes, form: str, rules: Rules, most_points: int) -> None:
         self.unread: Counter[str] = Counter()
         self.collisions: list[str] = []
         self._body, self._form = body, form
-        self._resource_labels, self._most_points, self._points = resource_labels, most_points, 0
+        self._rules, self._most_points, self._points = rules, most_points, 0
 
-    def read(self, reserve: Reserve, resources: Resources) -> LabelledSamples:
-        taken: dict[tuple[bytes, int], _Point] = {}
+    def read(
+        self, reserve: Reserve, resources: Resources, deltas: Deltas
+    ) -> tuple[LabelledSamples, LabelledSamples | None]:
+        """Its samples, and any zeros that earlier exports are now seen to have left out."""
+        taken: dict[tuple[bytes, int], Sample] = {}
+        # By resource: the times of its points, and its deltas.
+        sent: dict[int, tuple[set[int], list[Sample]]] = defaultdict(lambda: (set(), []))
         for shared, reports in self._reports(self._parse(reserve)).items():
             sources = [report.source for report in reports]
-            places = resources.place(dict(shared), sources, self.collisions)
-            for own, (_, is_counter, points) in zip(places, reports, strict=True):
-                for point in points:
-                    key = series_key(_joined(point.labels, own), is_counter)
-                    first = taken.setdefault((key, point.milliseconds), point)
-                    if first is not point and repr(first.value) != repr(point.value):  # For NaN.
+            places = resources.place(
+                dict(shared), sources, self._rules.peer_labels, self.collisions
+            )
+            for own, report in zip(places, reports, strict=True):
+                times, own_deltas = sent[report.resource]
+                times.add(report.source.last)
+                for labels, time, value, start in report.points:
+                    key = series_key(_joined(labels, own), report.is_counter)
+                    first = taken.setdefault((key, time), one := Sample(key, time, value, start))
+                    if first is not one and repr(first.value) != repr(value):  # For NaN.
                         self.unread[_INDISTINCT] += 1
-        keys, numbers, histograms = [], [], []
-        for (key, time), (_, _, value, start) in taken.items():
-            if isinstance(value, Snapshot):
-                histograms.append(HistogramSample(key, time, value))
-            else:
-                keys.append(key)
-                numbers.append((time, value, start))
-        times, values, starts = ([one[column] for one in numbers] for column in range(3))
-        series, dropped = np.arange(len(keys)), self.unread.total()
-        return LabelledSamples.of(keys, series, times, values, dropped, starts, histograms)
+                    if report.is_delta:
+                        own_deltas.append(one)
+        zeros = [zero for resource, own in sent.items() for zero in deltas.zeros(resource, *own)]
+        return _columns(taken.values(), self.unread.total()), _columns(zeros) if zeros else None
 
     def _parse(self, reserve: Reserve) -> ExportMetricsServiceRequest:
         # An empty message takes two bytes in the body, and a hundred once it is parsed.
@@ -121,22 +126,26 @@ class Export:
         for resource in request.resource_metrics:
             given = {each.key: _text(each.value) for each in resource.resource.attributes}
             shared = self._labels_of_resource(given).items()
+            sender = hash(frozenset(given.items()))
             for scope in resource.scope_metrics:
                 attributes = given | {"otel.scope.name": scope.scope.name}
                 for metric in scope.metrics:
-                    if report := self._report(metric, attributes):
+                    if report := self._report(metric, sender, attributes):
                         name = re.sub(r"[^a-zA-Z0-9_:]|^(?=[0-9])", "_", metric.name)
                         reports[*shared, (NAME, name)].append(report)
         return reports
 
     def _labels_of_resource(self, given: dict[str, str]) -> dict[str, str]:
-        labels = {label_name(key): given[key] for key in self._resource_labels if given.get(key)}
+        wanted = filter(given.get, self._rules.resource_labels)
+        labels = {label_name(key): given[key] for key in wanted}
         service = filter(None, map(given.get, ("service.namespace", "service.name")))
         instance = next(filter(None, map(given.get, _INSTANCE_ATTRIBUTES)), "")
         identity = {"job": "/".join(service), "instance": instance}
         return labels | {name: value for name, value in identity.items() if value}
 
-    def _report(self, metric: metrics.Metric, attributes: dict[str, str]) -> _Reported | None:
+    def _report(
+        self, metric: metrics.Metric, resource: int, attributes: dict[str, str]
+    ) -> _Reported | None:
         if (kind := metric.WhichOneof("data")) is None:
             return None
         data = getattr(metric, kind)
@@ -160,7 +169,8 @@ class Export:
         series = frozenset(hash(tuple(point.labels.items())) for point in points)
         times = [point.milliseconds for point in points]
         source = Source(attributes, series, min(times), max(times))
-        return _Reported(source, temporality == "cumulative" and metric.sum.is_monotonic, points)
+        is_counter = temporality == "cumulative" and metric.sum.is_monotonic
+        return _Reported(resource, source, is_counter, temporality == "delta", points)
 
     def _count(self, points: int) -> None:
         self._points += points
@@ -204,6 +214,18 @@ class Export:
         return Exponential(
             point.scale, point.zero_threshold, float(point.zero_count), *sides
         ).checked()
+
+
+def _columns(samples: Iterable[Sample], dropped: int = 0) -> LabelledSamples:
+    numbers, histograms = [], []
+    for one in samples:
+        if isinstance(one.value, Snapshot):
+            histograms.append(HistogramSample(one.key, one.milliseconds, one.value))
+        else:
+            numbers.append(one)
+    keys, times, values, starts = zip(*numbers, strict=True) if numbers else [()] * 4
+    series = np.arange(len(keys))
+    return LabelledSamples.of(keys, series, times, values, dropped, starts, histograms)
 
 
 def response(form: str, rejected: int, causes: list[str]) -> bytes:

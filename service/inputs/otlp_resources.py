@@ -3,14 +3,15 @@
 Labelling a series with every attribute would start a new stream at each restart, since a process's
 id or version changes. So it gets only `job` and `instance`, until two resources collide: they
 report the same series over the same time, or have different names. From then on, an attribute in
-which they differ is a label of that metric, except for the resource that had the series first.
+which they differ is a label of that metric. The resource that had the series first keeps it
+unlabelled, unless peers are compared across that label.
 """
 
 import asyncio
 import logging
 import sqlite3
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence, Set
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -42,7 +43,7 @@ NAMING = (
 )
 ABSENT = "none"  # As a label's value.
 TIDYING_SECONDS = 3600
-_SAME_MOMENT_MS = 500  # One collection stamps its resources this close together.
+SAME_MOMENT_MS = 500  # One collection stamps its resources this close together.
 _MOST_RECENT = _MOST_SPLITS = 8  # For one place.
 _LONGEST_VALUE = 200
 _DAY = 86_400
@@ -87,13 +88,18 @@ class Resources:
         for place, used, splits in db.execute("SELECT * FROM otlp_splits"):
             self._splits[place], self._used[place] = [*map(tuple, orjson.loads(splits))], used
 
-    def place(self, labels: Labels, sources: Sequence[Source], news: list[str]) -> list[Labels]:
-        """The labels of each of one request's sources. New collisions are added to `news`."""
+    def place(
+        self, labels: Labels, sources: Sequence[Source], across: Set[str], news: list[str]
+    ) -> list[Labels]:
+        """The labels of each of one request's sources. New collisions are added to `news`.
+
+        `across` has the labels in which peers differ.
+        """
         placed, waiting = [labels] * len(sources), [(labels, dict(enumerate(sources)))]
         with self._lock:
             while waiting:
                 labels, own = waiting.pop()
-                for (attribute, value), moved in self._settle(labels, own, news).items():
+                for (attribute, value), moved in self._settle(labels, own, across, news).items():
                     name = label_name(attribute)
                     while name in labels:
                         name = f"exported_{name}"
@@ -128,7 +134,7 @@ class Resources:
                 del self._splits[place], self._used[place]
 
     def _settle(
-        self, labels: Labels, sources: dict[int, Source], news: list[str]
+        self, labels: Labels, sources: dict[int, Source], across: Set[str], news: list[str]
     ) -> dict[tuple[str, str], dict[int, Source]]:
         """Takes out the sources that need another label, and returns them by that label."""
         place = digest(stream_id(labels))
@@ -136,11 +142,12 @@ class Resources:
         before = self._recent.get(place) or self._idle.get(place, [])
         while True:
             moved: dict[tuple[str, str], dict[int, Source]] = defaultdict(dict)
-            recent = [one for one in before if not _label_of(one, splits)]
+            recent = [one for one in before if not _label_of(one, splits, across)]
+            has_room = len(splits) < _MOST_SPLITS
             for number, source in sources.items():
-                if label := _label_of(source, splits):
+                if label := _label_of(source, splits, across):
                     moved[label][number] = source
-                elif (split := _meet(source, recent, before)) and len(splits) < _MOST_SPLITS:
+                elif (split := _meet(source, recent, before, across)) and has_room:
                     splits = [*splits, split]
                     break
             else:
@@ -162,14 +169,19 @@ class Resources:
         return moved
 
 
-def _label_of(source: Source, splits: list[_Split]) -> tuple[str, str] | None:
+def _label_of(source: Source, splits: list[_Split], across: Set[str]) -> tuple[str, str] | None:
     for attribute, unlabelled in splits:
-        if digest(value := source.value(attribute)) != unlabelled:
+        if (
+            digest(value := source.value(attribute)) != unlabelled
+            or label_name(attribute) in across
+        ):
             return attribute, value
     return None
 
 
-def _meet(source: Source, recent: list[Source], before: list[Source]) -> _Split | None:
+def _meet(
+    source: Source, recent: list[Source], before: list[Source], across: Set[str]
+) -> _Split | None:
     """Adds it to `recent`. Returns the split that it needs, if it collides with one of them."""
     for at, one in enumerate(recent):
         if one.attributes == source.attributes:
@@ -179,7 +191,8 @@ def _meet(source: Source, recent: list[Source], before: list[Source]) -> _Split 
     else:
         recent[:] = [*recent[1 - _MOST_RECENT :], source]
     for other in recent:
-        if other is not source and (attribute := next(_telling(source, other), None)):
+        if other is not source and (telling := [*_telling(source, other)]):
+            attribute = min(telling, key=lambda name: label_name(name) not in across)
             pair = source.attributes, other.attributes
             keeper = next((one for one in before if one.attributes in pair), None)
             return attribute, digest(keeper.value(attribute) if keeper else ABSENT)
@@ -194,7 +207,7 @@ def _telling(one: Source, other: Source) -> Iterator[str]:
     names = one.attributes.keys() | other.attributes.keys()
     differing = {name for name in names if name and one.value(name) != other.value(name)}
     yield from (name for name in NAMING if name in differing and name in shared)
-    if max(one.first, other.first) <= min(one.last, other.last) + _SAME_MOMENT_MS:
+    if max(one.first, other.first) <= min(one.last, other.last) + SAME_MOMENT_MS:
         yield from sorted(
             differing,
             key=lambda name: (name not in shared, "name" not in name, len(one.value(name)), name),

@@ -86,7 +86,7 @@ def test_json_meets_the_rules_and_what_is_not_scored_is_a_partial_success(tmp_pa
         wanted = {
             "total": [5, 2],
             "level_total": [5, 3],
-            "delta": [5],
+            "delta": [5, 0],  # The resource went on without it.
             "restarts": [5, 50, 50, 100],
         }
         assert found == {name + labels: values for name, values in wanted.items()}
@@ -255,3 +255,56 @@ def test_pods_that_export_at_their_own_times_are_peers(tmp_path):
             f"{name}{{{labels}}}: unlike its 4 peers, 40 where about 10 was expected"
             for name in ("depth", "total", "delta")
         }
+
+
+def test_the_first_of_the_pods_that_collide_is_a_peer_too(tmp_path):
+    with serving(tmp_path, rules=rules_file(tmp_path, {"peers_across": ["container.id"]})) as http:
+        for minute, pod in product(range(14), range(5)):
+            own = {"service.name": "s", "container.id": f"pod-{pod}", "process.pid": str(pod)}
+            send(http, resource(own, "depth", gauge(60 * minute + 11 * pod, 10 if pod else 40)))
+        [one] = incidents(http)
+        assert (one["stream"], one["peers"]) == ('depth{container_id="pod-0",job="s"}', 5)
+
+
+def deltas(pod, second, count):
+    """A minute's export. As from an SDK, one in which nothing was counted has only the gauge."""
+    export = resource({"service.instance.id": str(pod)}, "threads", gauge(second, 8))
+    since = {"startTimeUnixNano": f"{START + second - 60}000000000"}
+    buckets = {"explicitBounds": [1], "bucketCounts": [count, 0]}
+    for name, kind, more in (("calls", "sum", {}), ("took", "histogram", buckets)):
+        data = {"aggregationTemporality": 1, "dataPoints": [point(second, count, **since, **more)]}
+        export["scopeMetrics"][0]["metrics"] += [{"name": name, kind: data}] * (count > 0)
+    return export
+
+
+def test_a_pod_that_leaves_out_its_deltas_is_idle_and_one_that_sends_nothing_is_gone(tmp_path):
+    rules = {"peers_across": ["instance"]}, {"match": 'calls{instance="1"}', "keep": False}
+    with serving(tmp_path, rules=rules_file(tmp_path, *rules)) as http:
+        for minute, pod in product(range(16), range(9)):
+            if pod != 2 or minute < 3:
+                count = 0 if pod < 2 and minute >= 3 else 600
+                reply = send(http, deltas(pod, 60 * minute + 6 * pod, count))
+                assert bool(reply) == (pod == 1 and minute < 3)  # Only what was sent is rejected.
+        idle = {'calls{instance="0"}', 'took:rate{instance="0"}', 'took:rate{instance="1"}'}
+        assert {(one["stream"], one["value"]) for one in incidents(http)} == {(s, 0) for s in idle}
+
+
+def test_a_delta_is_zero_only_if_an_export_came_without_it(tmp_path):
+    def part(second, count, metrics):
+        export = deltas(0, second, count)
+        export["scopeMetrics"][0]["metrics"] = export["scopeMetrics"][0]["metrics"][metrics]
+        return export
+
+    with serving(tmp_path) as http:
+        send(http, deltas(0, 0, 60))
+        send(http, deltas(0, 60, 0))
+        send(http, deltas(0, 120, 120))
+        send(http, deltas(0, 300, 180))  # Two exports were lost.
+        send(http, part(360, 240, slice(1)))  # A Collector splits this one.
+        send(http, deltas(0, 420, 0), part(360, 240, slice(1, None)))
+        for second in range(430, 570, 10):  # The gauge comes more often.
+            send(http, deltas(0, second, 0))
+        assert stored(http, "calls") == {'{instance="0"}': [1, 0, 2, 3, 4, 0, 0]}
+        for second in (3900, 3960, 4020, 4080, 4140):
+            send(http, deltas(0, second, 0))
+        assert history(http, 'calls{instance="0"}')[-1]["timestamp"].startswith("2023-11-14T23:19")

@@ -39,9 +39,14 @@ async def export_metrics(request: Request, core: CoreDep, alerter: AlerterDep) -
     state = request.app.state
     try:
         body = await read_body(request)
-        export = otlp.Export(body, form, alerter.rules.resource_labels, core.config.max_points)
-        samples = await asyncio.to_thread(export.read, claim_of(request).reserve, state.resources)
+        export = otlp.Export(body, form, alerter.rules, core.config.max_points)
+        reserve = claim_of(request).reserve
+        samples, zeros = await asyncio.to_thread(
+            export.read, reserve, state.resources, state.deltas
+        )
         await state.resources.save()
+        if zeros:  # Apart, since the reply counts only what was sent.
+            await state.remote_write.ingest(lambda: zeros)
         faults = await state.remote_write.ingest(lambda: samples, outcomes)
     except Problem as problem:
         # 503 is the status on which every exporter tries again.
