@@ -59,8 +59,8 @@ queries:
 rules:
   # Small or brief changes are left out here, so the usual sensitivity will do. Each notification
   # says whether it is a warning or critical.
-  - match: service_request_rate
-    settings: {sensitivity: normal, mute: false, direction: down, min_change: 35%, min_duration: 3m}
+  - match: service_request_rate # A gradual fall of under half cannot be told from a holiday.
+    settings: {sensitivity: normal, mute: false, direction: down, min_change: 50%, min_duration: 3m}
     # With all its pods down, a job has no series, and so no rate to fall. Delete the stream of a
     # job that you retire.
     silence_after: 3m
