@@ -50,4 +50,4 @@ def _sends_only_nulls(progress: Table, handles: Integers) -> Integers:
     own = progress.take(handles[places])
     has_lasted = own["last_time"] - own["first_null"] >= NULLS_SECONDS * clock.SECOND
     goes_on = own["last_arrival"] >= clock.ago(RECENT_SECONDS)
-    return places[goes_on & (has_lasted | (own["scored"] == 0))]
+    return places.compress(goes_on & (has_lasted | (own["scored"] == 0)))
