@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from colonnade.service.alerting import erasure, events, groups, incidents, outbox
 from colonnade.service.alerting.configure import Applied, Configurer
 from colonnade.service.alerting.delivery import Sender
-from colonnade.service.alerting.endpoints import EndpointError, client_for
+from colonnade.service.alerting.endpoints import EndpointError, client_for, read_token
 from colonnade.service.alerting.maintenance import Maintenance
 from colonnade.service.alerting.metrics import AlertMetrics
 from colonnade.service.alerting.responses import Responses
@@ -43,6 +43,9 @@ def read_rules(file: Path | None, models: Sequence[str]) -> Rules:
     for place, endpoint in rules.endpoints().items():
         try:
             client_for(endpoint)
+            # A query reads its own at once, but a receiver not until there is trouble.
+            if endpoint in rules.notify and endpoint.credentials_file:
+                read_token(endpoint.credentials_file)
         except EndpointError as error:
             raise RulesError(f"{file}: {place}: {error}") from None
     return rules

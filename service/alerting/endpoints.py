@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from pathlib import Path
 
 import httpx
 
@@ -35,11 +36,15 @@ async def headers_for(endpoint: Endpoint, content_type: str) -> httpx.Headers:
     headers = httpx.Headers({"Content-Type": content_type, "User-Agent": "Colonnade"})
     headers.update(endpoint.headers)
     if file := endpoint.credentials_file:
-        try:
-            token = (await asyncio.to_thread(file.read_bytes)).strip()
-        except OSError as error:
-            raise EndpointError(f"cannot read `credentials_file`: {error.strerror}") from None
-        if not (token.isascii() and token.decode().isprintable() and token):
-            raise EndpointError("`credentials_file` must hold a token, on one line")
-        headers["Authorization"] = f"Bearer {token.decode()}"
+        headers["Authorization"] = f"Bearer {await asyncio.to_thread(read_token, file)}"
     return headers
+
+
+def read_token(file: Path) -> str:
+    try:
+        token = file.read_bytes().strip()
+    except OSError as error:
+        raise EndpointError(f"cannot read `credentials_file`: {error.strerror}") from None
+    if not (token.isascii() and token.decode().isprintable() and token):
+        raise EndpointError("`credentials_file` must hold a token, on one line")
+    return token.decode()

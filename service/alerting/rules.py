@@ -23,7 +23,15 @@ from colonnade.service.alerting.sections import (
     Section,
     named,
 )
-from colonnade.service.types.labels import NAME, Labels, Selector, label_name, labels_of, stream_id
+from colonnade.service.types.labels import (
+    NAME,
+    Labels,
+    Selector,
+    label_name,
+    labels_of,
+    selector_terms,
+    stream_id,
+)
 from colonnade.service.types.scopes import Scope, ScopeIndex, members
 from colonnade.service.types.settings import Settings, duration_seconds
 
@@ -91,13 +99,24 @@ class Rule(Section):
         if self.peers_across and set(self.peers_across) <= set(self.drop_labels):
             raise ValueError("peers_across needs a label that is not dropped, to tell peers apart")
         lost = {matcher.label for matcher in self.selector.matchers} & set(self.drop_labels)
-        of_incidents = self.resolve_after or self.silence_after or self.group_by is not None
-        if lost and (self.settings or self.labels or self.peers_across or of_incidents):
+        if lost and self._concerns_streams():
             raise ValueError(
                 f"the stream will have no label {min(lost)!r} to match; "
                 "move what concerns the stream to a rule that matches its remaining labels"
             )
         return self
+
+    @model_validator(mode="after")
+    def _check_histogram_name(self) -> Self:
+        if self.match and self.quantiles is not None and self._concerns_streams():
+            for label, operator, name in selector_terms(self.match):
+                if (label, operator) == (NAME, "=") and name.endswith("_bucket"):
+                    raise ValueError("leave `_bucket` out of `match`, as its streams' names do")
+        return self
+
+    def _concerns_streams(self) -> bool:
+        of_incidents = self.resolve_after or self.silence_after or self.group_by is not None
+        return bool(self.settings or self.labels or self.peers_across or of_incidents)
 
 
 @dataclass(frozen=True)
@@ -166,6 +185,18 @@ class Rules(Section):
     def _check_merges(self) -> Self:
         if any(rule.merge for rule in self.rules) and not any(r.drop_labels for r in self.rules):
             raise ValueError("`merge` does nothing until a rule has `drop_labels`")
+        return self
+
+    @model_validator(mode="after")
+    def _check_tiers(self) -> Self:
+        """As Alertmanager's routes are written, a pager would never hear of anything."""
+        if not any("severity" in rule.labels for rule in self.rules):
+            for number, receiver in enumerate(self.notify, 1):
+                for label, _, text in selector_terms(receiver.match or "{}"):
+                    if label == "severity" and {"warning", "critical"} & set(text.split("|")):
+                        raise ValueError(
+                            f"notify #{number}: severity is no label; use min_severity"
+                        )
         return self
 
     @model_validator(mode="after")

@@ -66,6 +66,7 @@ class Finding:
     incident: Known
     outcome: Literal["found", "warned", "missed", "outside"]
     page: Page | None = None  # The first.
+    other: Page | None = None  # If it was missed: one at its time, about other streams.
 
     @property
     def delay(self) -> float:
@@ -101,7 +102,8 @@ def compare(run: DryRun, pages: list[Page], known: Sequence[Known], tolerance: i
         elif own:
             findings.append(Finding(one, "warned", own[0]))
         else:
-            findings.append(Finding(one, "missed" if is_inside else "outside"))
+            other = pages[first] if first < stop else None
+            findings.append(Finding(one, "missed" if is_inside else "outside", other=other))
     return Comparison(findings, len(unexplained))
 
 

@@ -14,6 +14,7 @@ from colonnade.service.types.clock import SECOND
 
 MOST_ROWS = 10_000  # Of a table in the page.
 
+_MISMATCHES_NAMED = 3
 _OUTCOMES = {"found": "found", "warned": "only warned", "missed": "missed", "outside": "no history"}
 
 
@@ -85,7 +86,13 @@ class Report:
         left_out = (
             f"stored points cannot show the effect of {keys}; with --prometheus, raw ones can"
         )
-        return [left_out] * bool(keys) + self._run.notes
+        mismatches = [
+            f"{one.incident.match} is missed: it does not select {stream}, which notified then"
+            for one in self._comparison.findings
+            if one.other
+            for stream in one.other.streams[:1]
+        ]
+        return [left_out] * bool(keys) + self._run.notes + mismatches[:_MISMATCHES_NAMED]
 
     def _pages(self, title: str, pages: list[Page], is_brief: bool = True) -> Section:
         names = [receiver.name for receiver in self._run.receivers]

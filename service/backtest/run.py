@@ -211,13 +211,19 @@ def _too_few_peers(rules: Rules, table: IdTable) -> list[str]:
     """One label that `peers_across` lacks leaves each stream in a set of its own."""
     streams = table.ids(table.handles()).tolist() if rules.has_peers else []
     sizes = Counter(keys := keys_of(rules, streams))
-    pairs = zip(streams, keys, strict=True)
-    if not (few := [stream for stream, key in pairs if key and sizes[key] < LEAST_PEERS]):
-        return []
-    return [
-        f"{len(few):,} of the streams, such as {min(few)}, have too few peers to be compared. "
-        f"It takes {LEAST_PEERS}, and `peers_across` must name every label in which they differ"
+    used = {label for key in sizes if key for label in key[0]}
+    notes = [
+        f"rules #{number} compares nothing: none of its streams has a label of its `peers_across`"
+        for number, rule in enumerate(rules.rules, 1)
+        if rule.peers_across and used.isdisjoint(rule.peers_across)
     ]
+    pairs = zip(streams, keys, strict=True)
+    if few := [stream for stream, key in pairs if key and sizes[key] < LEAST_PEERS]:
+        notes.append(
+            f"{len(few):,} of the streams, such as {min(few)}, have too few peers to be compared. "
+            f"It takes {LEAST_PEERS}, and `peers_across` must name every label in which they differ"
+        )
+    return notes
 
 
 def _with_sensitivity(

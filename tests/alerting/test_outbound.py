@@ -82,6 +82,8 @@ def test_notifications_pass_a_proxy_and_a_private_authority(tmp_path, monkeypatc
 
             rules_file(tmp_path, notify=[{"webhook": private.url, "ca_file": str(token)}])
             assert "notify #1: cannot read `ca_file`" in http.post("/v1/rules/reload").text
+            rules_file(tmp_path, notify=[{"webhook": hook.url, "credentials_file": f"{token}s"}])
+            assert "notify #1: cannot read `credentials" in http.post("/v1/rules/reload").text
         assert {path for path, _ in proxy.attempts} == {f"{proxy.url}/through"}
         asked = {(path, headers["Authorization"]) for path, headers in private.attempts}
         assert asked == {("/trusted", "Bearer sesame")}

@@ -148,6 +148,8 @@ def test_our_own_scores_are_never_taken_back():
         ("rules: [{resolve_after: 0s}]", "from 1s"),
         ("rules: [{drop_labels: [__name__]}]", "cannot be dropped"),
         ("rules: [{drop_labels: [pod.*]}]", "is a pattern"),
+        ("rules: [{match: a_bucket, quantiles: [0.5], labels: {b: c}}]", "leave `_bucket` out"),
+        ("""notify: [{webhook: "http://a", match: '{severity="critical"}'}]""", "min_severity"),
         ("rules: [{merge: sum}]", "does nothing until"),
         ("rules: [{stream: ''}]", "`stream` is empty"),
         ("""rules: [{match: '{job=~"[[:alpha:]]+"}'}]""", "write a class"),

@@ -92,7 +92,8 @@ def test_queries_known_incidents_a_budget_and_a_report(prometheus, tmp_path):
     file = rules_file(tmp_path, {"match": "depth"}, queries=[query], prometheus=unused)
     known, report = tmp_path / "known.csv", tmp_path / "out.html"
     known.write_text(
-        f"start,end,name\n{prometheus.times[438]},,Full\n{prometheus.times[150]},{prometheus.times[160]},Unseen\n"
+        f"start,end,name,match\n{prometheus.times[438]},,Full,\n{prometheus.times[438]},,Typo,dept\n"
+        f"{prometheus.times[150]},{prometheus.times[160]},Unseen,\n"
     )
     tried = colonnade(
         *("rules", "dry-run", file, "--prometheus", prometheus.base_url, "--last", "1h"),
@@ -100,8 +101,9 @@ def test_queries_known_incidents_a_budget_and_a_report(prometheus, tmp_path):
         *("--report", report),
     )
     assert pages_in(tried.stdout)[0][1].startswith("depth: a spike")
-    assert re.search(r"found 1 of 2 \(median (10|15|20) s late\), missed 1; 0 other", tried.stdout)
-    assert "is the most sensitive that keeps to 3 pages. With it: found 1 of 2" in tried.stdout
+    assert re.search(r"found 1 of 3 \(median (10|15|20) s late\), missed 2; 0 other", tried.stdout)
+    assert "is the most sensitive that keeps to 3 pages. With it: found 1 of 3" in tried.stdout
+    assert "dept is missed: it does not select depth" in tried.stderr
     assert "<td>Unseen</td>" in report.read_text()
 
 

@@ -184,6 +184,8 @@ def test_peers_that_a_rule_leaves_alone_are_named(live):
     rules = Rules.parse({"rules": [{"match": "busy", "peers_across": ["job"]}]})
     [note] = backtest(live, rules).notes
     assert note.startswith(f"5 of the streams, such as {PODS[0]}, have too few peers")
+    [note] = backtest(live, Rules.parse({"rules": [{"peers_across": ["pod_name"]}]})).notes
+    assert note.startswith("rules #1 compares nothing")
 
 
 def test_a_budget_gives_the_most_sensitive_setting_within_it(live, monkeypatch):
