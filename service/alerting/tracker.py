@@ -40,7 +40,13 @@ from colonnade.service.live.log_events import (
     Tick,
 )
 from colonnade.service.query.resemblance import last_alike
-from colonnade.service.store.columns import ALERT_BIT, FLAGS_SHIFT, ONGOING_BIT, STATUS_MASK
+from colonnade.service.store.columns import (
+    ALERT_BIT,
+    FLAGS_SHIFT,
+    ONGOING_BIT,
+    REASON_SHIFT,
+    STATUS_MASK,
+)
 from colonnade.service.store.errors import StoreError
 from colonnade.service.store.history import History
 from colonnade.service.store.rows import Index, Rows, Table
@@ -52,7 +58,6 @@ log = logging.getLogger(__name__)
 # A stream that stops while in trouble has not shown that it recovered, so it is waited for.
 LOST_AFTER_SECONDS = 2 * 3600
 LOST_AFTER_INTERVALS = 4  # So that daily data survives a weekend.
-_REASON_SHIFT = 8
 _READ_AT_ONCE = 20_000  # Streams. Each brings its share of a block of history.
 
 
@@ -212,7 +217,7 @@ class Tracker(Ledger):
                 point = point.of_field(rows, row, peak.field if peak else None)
             interval = 0 if previous == NO_TIME else max(point.time - previous, 0)
             if incident is None:
-                reason = REASONS[codes >> _REASON_SHIFT & 0xFF]
+                reason = REASONS[codes >> REASON_SHIFT & 0xFF]
                 key = self.roster.table["key"].item(handle)
                 incident = self.begin(Incident.at(stream, point, reason, interval, key))
                 if reason == "shape" and self._history:

@@ -31,7 +31,8 @@ _WATCH = np.dtype(
         ("silence_after", np.int64),  # In seconds; 0 if no rule asks.
     ]
 )
-_PACKED = struct.Struct("=qqddIB???")  # _ANOMALY. NumPy takes far longer to set one record.
+# NumPy takes far longer to set one record.
+_PACKED = struct.Struct("".join(np.dtype(kind).char for _, kind in _ANOMALY))
 
 
 class Watchlist:

@@ -22,7 +22,7 @@ from colonnade.service.api.json_text import to_json as to_json
 from colonnade.service.inputs.arrow_points import UTC_MICROSECONDS
 from colonnade.service.inputs.times import FIRST, LAST
 from colonnade.service.live.ids import Ids
-from colonnade.service.store.columns import ALERT_BIT, CODES, ONGOING_BIT, STATUS_MASK
+from colonnade.service.store.columns import ALERT_BIT, CODES, ONGOING_BIT, REASON_SHIFT, STATUS_MASK
 from colonnade.service.store.rows import Index, Rows
 from colonnade.service.types.points import REASONS, STATUSES
 
@@ -230,7 +230,7 @@ def _lay_out(
         for row in range(count):
             flags[place, row] = not np.isnan(column[row])
     for row, code in enumerate(codes):
-        small[0, row], small[1, row] = code & STATUS_MASK, code >> 8 & 0xFF
+        small[0, row], small[1, row] = code & STATUS_MASK, code >> REASON_SHIFT & 0xFF
         flags[-3, row] = small[1, row] != 0
         flags[-2, row], flags[-1, row] = code & ALERT_BIT != 0, code & ONGOING_BIT != 0
     bits = np.zeros((len(flags), (count + 7) // 8), np.uint8)

@@ -137,11 +137,14 @@ class Writer:
         since, arrived = stages.passed("wait", first.queued), max(w.arrived for w in writes)
         self.store.check_space()
         joined, refused = cache(partial(Batch.of, writes)), dict[int, Problem]()
-        heavy = self._is_heavy(writes, joined, arrived)
+        heavy = bool(first.convert) or self.pauses.has_windows or is_large(writes)
         if len(writes) == 1 and len(self.registry.unstored(first.handles)):
             refused = await self._create(first.submission.ids, await off_loop(heavy, joined))
             self._refuse(writes, refused)
-        admitted = await off_loop(heavy, self._admit, joined, refused, arrived)
+        # A small batch is heavy too if it turns out to need the disk.
+        decided = None if heavy else self._decide(joined(), refused, arrived)
+        heavy = decided is None or decided.needs_history
+        admitted = await off_loop(heavy, self._admit, joined, refused, arrived, decided)
         batch = admitted.batch
         self._note_ends(writes, admitted)
         since = stages.passed("admit", since)
@@ -190,12 +193,6 @@ class Writer:
         ends = accumulate((0 if made else len(write.submission) for write in writes), initial=0)
         return [Outcome(reply.run(*run), scored.refused) for run in pairwise(ends)]
 
-    def _is_heavy(self, writes: Sequence[Write], joined: Callable[[], Batch], now: int) -> bool:
-        """Whether a batch is large, or may wait for a lock or the disk."""
-        if writes[0].convert or self.pauses.has_windows or is_large(writes):
-            return True
-        return self._decide(joined(), {}, now).needs_history
-
     async def _create(self, ids: Ids, batch: Batch) -> dict[int, Problem]:
         """Begin the streams that are new and have points. Returns the refused."""
         handles = batch.handles
@@ -229,10 +226,14 @@ class Writer:
             raise next(iter(refused.values())).again()
 
     def _admit(
-        self, joined: Callable[[], Batch], refused: dict[int, Problem], now: int
+        self,
+        joined: Callable[[], Batch],
+        refused: dict[int, Problem],
+        now: int,
+        decided: Admission | None = None,
     ) -> Admitted:
         batch, late = joined(), None
-        admission = self._decide(batch, refused, now)
+        admission = decided or self._decide(batch, refused, now)
         if not admission.is_sorted:
             known = self.registry.progress, self.store.history(), now
             admission, late = late_points.sort_out(batch, admission, *known)

@@ -49,7 +49,7 @@ RECORD_LAYOUTS = (
 WIDTH = RECORD.itemsize // 8
 POSITION, TIMESTAMP, VALUE, SCORE, RAW_SCORE, EXPECTED, LOWER, UPPER, OWNER, CODES = range(WIDTH)
 KEY_MASK, STATUS_MASK, ALERT_BIT, ONGOING_BIT = 0xFFFF_FFFF, 0xFF, 1 << 24, 1 << 32
-FLAGS_SHIFT, PAUSED_BIT, SCORER_SHIFT = 16, 1 << 40, 48
+REASON_SHIFT, FLAGS_SHIFT, PAUSED_BIT, SCORER_SHIFT = 8, 16, 1 << 40, 48
 
 _PART = 1 << 16  # Rows that are worth a thread of their own.
 _PLACES = {
@@ -148,6 +148,7 @@ def _set_scores(
             target[row] = source[place]
     (status, reason, flags), (is_anomaly, ongoing) = codes, marks
     for place, row in enumerate(rows, first):
-        word = np.int64(status[place]) | np.int64(reason[place]) << 8 | np.int64(flags[place]) << 16
+        word = np.int64(status[place]) | np.int64(reason[place]) << REASON_SHIFT
+        word |= np.int64(flags[place]) << FLAGS_SHIFT
         word |= words[CODES, row] & PAUSED_BIT | SCORER << SCORER_SHIFT
         words[CODES, row] = word | is_anomaly[place] * ALERT_BIT | ongoing[place] * ONGOING_BIT
