@@ -34,12 +34,13 @@ class Reading:
 
     def of_field(self, rows: Rows, row: int, wanted: str | None) -> "Reading":
         """This row's reading for a field: the one that contributed most, unless one is wanted."""
-        entries = rows.run(row, row + 1).entries
-        names = [rows.names[name] for name in entries["name"].tolist()]
-        top = int(np.argmax(np.nan_to_num(entries["contribution"])))
+        first, stop = rows.entry_offsets[row : row + 2].tolist()
+        numbers, shares, codes, kinds = zip(*rows.entries[first:stop].tolist(), strict=True)
+        names = [rows.names[code] for code in codes]
+        known = [0.0 if math.isnan(share) else share for share in shares]
+        top = known.index(max(known))
         place = names.index(wanted) if wanted in names else top
-        number = float(entries["value"][place])
-        value = number if math.isfinite(number) and not entries["kind"][place] else None
+        value = numbers[place] if math.isfinite(numbers[place]) and not kinds[place] else None
         band = (self.expected, self.lower, self.upper) if place == top else (None, None, None)
         return Reading(self.time, value, *band, self.anomaly_score, names[place])
 

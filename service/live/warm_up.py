@@ -12,8 +12,9 @@ from colonnade.service.live.runner import Runner
 from colonnade.service.store.blobs import pack, pack_runs, unpack, unpack_joined
 from colonnade.service.store.history import History
 from colonnade.service.store.progress import PROGRESS, UNSTARTED, advance
-from colonnade.service.store.rows import tally
+from colonnade.service.store.rows import Rows, tally
 from colonnade.service.store.tail import Tail
+from colonnade.service.types.points import Fields
 from colonnade.service.types.settings import Settings
 from colonnade.service.workers.proxy import PoolProxy
 
@@ -31,7 +32,9 @@ async def warm_up(pools: Sequence[Runner], history: History) -> None:
             await pool.call(launch)
         await pool.call(partial(PoolProxy.export, slots=slot))
         await pool.call(partial(PoolProxy.release, slots=slot))
+    named = Rows.unscored(zero, np.zeros(1), Fields.from_matrix("a", np.zeros((1, 1))))
     unpack_joined(pack_runs(rows, admission.offsets))
+    pack_runs(named, admission.offsets)
     unpack(pack([progress]), [PROGRESS])
     advance(progress, zero, admission.offsets, rows.records.words, 0)
     Ids.of(["a", "a"]).distinct(1)  # A small request is read on the event loop.

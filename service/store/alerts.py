@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colonnade.service.store.blobs import pack_rows, unpack_rows
+from colonnade.service.store.blobs import pack_runs, unpack_rows
 from colonnade.service.store.columns import RECORD_LAYOUTS, Columns
 from colonnade.service.store.database import insert_rows
 from colonnade.service.store.history import Window
@@ -43,8 +43,10 @@ def gather(rows: Rows, arrived: int) -> list[AlertRow]:
     records = rows.records[raised]
     plain = opaque(records).tolist()
     packed: list[bytes | None] = [None] * len(raised)
-    for place in records["entries"].nonzero()[0].tolist():
-        plain[place], packed[place] = None, pack_rows(rows.run(raised[place], raised[place] + 1))
+    if len(named := records["entries"].nonzero()[0]):
+        blobs = pack_runs(rows.take(raised[named]), np.arange(len(named) + 1))
+        for place, blob in zip(named.tolist(), blobs, strict=True):
+            plain[place], packed[place] = None, blob
     keys, times = records["key"].tolist(), records["timestamp"].tolist()
     return list(zip(repeat(arrived), keys, times, plain, packed))
 

@@ -22,12 +22,13 @@ from colonnade.service.store.errors import StoreError
 from colonnade.service.store.rows import ENTRY, Rows, Table, offsets_of
 
 Bytes = NDArray[np.uint8]
+Data = bytes | memoryview
 
 _BYTE = np.dtype(np.uint8)
 _RECORD_TAG = len(RECORD_LAYOUTS) - 1
 _TAG_SHIFT = 56
 _TILE, _WORD_TILE = 64, 2048  # Rows at a time, so that source and target stay in the cache.
-_FRAME_BYTES = 4 << 20  # About the least that is worth a thread of its own.
+_FRAME_BYTES = 1 << 20  # About the least that is worth a thread of its own.
 # RFC 8878: the magic number, "one segment", a size under 256, and the header of a last, raw block.
 _RAW_FRAME, _RAW_BYTES = struct.Struct("<IBBHx"), 255
 _ZSTD = pa.Codec("zstd", compression_level=-5)
@@ -50,13 +51,14 @@ def unpack(blob: bytes, layouts: Sequence[np.dtype[Any]]) -> list[Table]:
 
 
 def pack_rows(rows: Rows, in_haste: bool = False) -> bytes:
-    frames = _word_frames(rows.records.dense(), _HASTY_ZSTD if in_haste else _ZSTD)
+    codec = _HASTY_ZSTD if in_haste else _ZSTD
+    frames = _word_frames(rows.records.dense(), codec)
     if not len(rows.entries):
         return _sealed([len(rows), 0, 0], frames, _RECORD_TAG)
     codes: dict[str, int] = {}
     entries = rows.renamed(codes)
     names = np.frombuffer(orjson.dumps(list(codes)), _BYTE)
-    frames += _table_frames(entries) + _table_frames(names)
+    frames += _table_frames(entries, codec) + _table_frames(names)
     return _sealed([len(rows), len(entries), len(names)], frames, _RECORD_TAG)
 
 
@@ -77,17 +79,16 @@ def unpack_rows(blob: bytes) -> Rows:
 
 def pack_runs(rows: Rows, offsets: NDArray[np.int64]) -> list[bytes]:
     """`pack_rows` of each run, with far fewer waits for the GIL. No run may be empty."""
-    if len(rows.entries):
-        return [pack_rows(rows.run(*run)) for run in pairwise(offsets.tolist())]
     planes = np.empty(len(rows) * RECORD.itemsize, np.uint8)
     _split(rows.records.dense(), offsets, planes)
-    buffer, size = pa.py_buffer(planes), RECORD.itemsize
-    return [
-        _sealed(
-            [stop - first, 0, 0], [_compressed(buffer[first * size : stop * size])], _RECORD_TAG
-        )
-        for first, stop in pairwise(offsets.tolist())
-    ]
+    records = _cut(planes, offsets * RECORD.itemsize)
+    if not len(rows.entries):
+        return [_packed_run(own, b"", b"") for own in records]
+    entries, names = rows.named_in_runs(edges := rows.entry_offsets[offsets])
+    planes = np.empty(entries.nbytes, np.uint8)
+    _transpose_runs(entries.view(np.uint8).reshape(len(entries), -1), edges, planes)
+    texts = [orjson.dumps(own) if own else b"" for own in names]
+    return list(map(_packed_run, records, _cut(planes, edges * ENTRY.itemsize), texts))
 
 
 def unpack_joined(blobs: Sequence[bytes]) -> Rows:
@@ -107,6 +108,15 @@ def first_length(blob: bytes) -> int:
 
 def is_sound(blob: bytes) -> bool:
     return len(blob) > 4 and zlib.crc32(memoryview(blob)[4:]) == int.from_bytes(blob[:4], "little")
+
+
+def _cut(planes: Bytes, offsets: NDArray[np.int64]) -> list[memoryview]:
+    return [planes.data[first:stop] for first, stop in pairwise(offsets.tolist())]
+
+
+def _packed_run(records: Data, entries: Data, names: Data) -> bytes:
+    lengths = len(records) // RECORD.itemsize, len(entries) // ENTRY.itemsize, len(names)
+    return _sealed(lengths, [*_frames(records), *_frames(entries), *_frames(names)], _RECORD_TAG)
 
 
 def _sealed(lengths: Sequence[int], frames: Iterable[bytes], tag: int) -> bytes:
@@ -135,17 +145,18 @@ def _tag(blob: bytes) -> int:
     return int.from_bytes(blob[11:12])
 
 
-def _compressed(planes: Bytes | pa.Buffer, codec: pa.Codec = _ZSTD) -> bytes:
+def _frames(data: Data, codec: pa.Codec = _ZSTD) -> list[bytes]:
     """As `bytes`, since a join of any other type holds the GIL."""
-    frame: bytes = codec.compress(planes, asbytes=True)
-    return frame
+    if len(data) > 2 * _RAW_BYTES:
+        return [codec.compress(data, asbytes=True)]
+    return [_raw_frame(data[at : at + _RAW_BYTES]) for at in range(0, len(data), _RAW_BYTES)]
 
 
-def _inflated(frames: bytes | memoryview, size: int) -> Bytes:
+def _inflated(frames: Data, size: int) -> Bytes:
     return np.frombuffer(_ZSTD.decompress(frames, size), np.uint8)
 
 
-def _raw_frame(data: bytes) -> bytes:
+def _raw_frame(data: Data) -> bytes:
     """Setting up a compressor would be a tenth of a lone point's time."""
     return _RAW_FRAME.pack(0xFD2FB528, 0x20, len(data), len(data) << 3 | 1) + data
 
@@ -158,26 +169,23 @@ def _word_frames(words: Words, codec: pa.Codec = _ZSTD) -> list[bytes]:
     def compress(first: int, stop: int) -> None:
         planes = np.empty((stop - first) * 8 * length, np.uint8)
         _split(words[first:stop], np.array([0, length]), planes)
-        frames[first] = _compressed(planes, codec)
+        frames[first] = _frames(planes.data, codec)
 
     across_streams(compress, np.arange(len(words) + 1) * 8 * length, _FRAME_BYTES)
-    return [frames[first] for first in sorted(frames)]
+    return [frame for first in sorted(frames) for frame in frames[first]]
 
 
-def _table_frames(table: Table) -> list[bytes]:
+def _table_frames(table: Table, codec: pa.Codec = _ZSTD) -> list[bytes]:
     if not len(table):
         return []
     source = np.require(table, requirements=("C", "W")).view(np.uint8).reshape(len(table), -1)
-    if table.nbytes <= 2 * _RAW_BYTES:  # Such as an alert's fields, of which a batch has hundreds.
-        data = source.T.tobytes()
-        return [_raw_frame(data[at : at + _RAW_BYTES]) for at in range(0, len(data), _RAW_BYTES)]
-    if table.itemsize == 1:
-        return [_compressed(source)]
+    if table.itemsize == 1 or table.nbytes <= 2 * _RAW_BYTES:
+        return _frames(source.T.tobytes(), codec)
     if table.itemsize % 8 == 0:
-        return _word_frames(np.ascontiguousarray(source.view(np.int64).T))
+        return _word_frames(np.ascontiguousarray(source.view(np.int64).T), codec)
     planes = np.empty((table.itemsize, len(table)), np.uint8)
     _transpose(source, planes)
-    return [_compressed(planes)]
+    return _frames(planes.ravel().data, codec)
 
 
 def _tables(planes: Bytes, lengths: Sequence[int], layouts: Sequence[np.dtype[Any]]) -> list[Table]:
@@ -202,6 +210,14 @@ def _transpose(source: Bytes, target: Bytes) -> None:
             for column in range(np.uint64(left), np.uint64(min(left + _TILE, width))):
                 for row in range(np.uint64(top), np.uint64(min(top + _TILE, height))):
                     target[column, row] = source[row, column]
+
+
+@jit
+def _transpose_runs(source: Bytes, edges: NDArray[np.int64], planes: Bytes) -> None:
+    width = source.shape[1]
+    for run in range(len(edges) - 1):
+        first, stop = edges[run], edges[run + 1]
+        _transpose(source[first:stop], planes[first * width : stop * width].reshape(width, -1))
 
 
 @jit

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.kernels.jit import jit
+from colonnade.kernels.jit import jit, plain_array
 from colonnade.service.store.columns import (
     KEY_MASK,
     OWNER,
@@ -127,12 +128,17 @@ class Rows:
 
     def renamed(self, codes: dict[str, int]) -> Table:
         """The entries, with names numbered by `codes`, which gains those that it lacks."""
-        used, numbers = np.zeros(len(self.names), np.bool_), np.zeros(len(self.names), np.int32)
-        used[self.entries["name"]] = True
-        numbers[used] = [codes.setdefault(self.names[n], len(codes)) for n in used.nonzero()[0]]
-        entries = opaque(self.entries).copy().view(ENTRY)
-        entries["name"] = numbers[self.entries["name"]]
+        entries, (names,) = self.named_in_runs(np.array([0, len(self.entries)]))
+        numbers = [codes.setdefault(name, len(codes)) for name in names]
+        if numbers != [*range(len(numbers))]:
+            entries["name"] = np.array(numbers, np.int32)[entries["name"]]
         return entries
+
+    def named_in_runs(self, edges: NDArray[np.int64]) -> tuple[Table, list[list[str]]]:
+        """A copy of the entries in which each run numbers only its own names, and those names."""
+        entries, used, ends = _renumbered(plain_array(self.entries), edges, len(self.names))
+        names = [self.names[name] for name in used.tolist()]
+        return entries, [names[first:stop] for first, stop in pairwise(ends.tolist())]
 
     def runs(self) -> NDArray[np.int64]:
         """The offsets of the runs of rows that are consecutive points of one stream."""
@@ -178,6 +184,24 @@ class Rows:
 
     def _entries_of(self, index: Index) -> NDArray[np.int64]:
         return spans(self.entry_offsets[index], self.records["entries"][index])
+
+
+@jit
+def _renumbered(entries: Table, edges: Index, names: int) -> tuple[Table, Index, Index]:
+    """Also the old numbers of each run's names, run after run, and the offsets of those."""
+    copy, numbers = np.empty_like(entries), np.full(names, -1, np.int32)
+    used, ends, count = np.empty(len(entries), np.int32), np.zeros_like(edges), 0
+    for run in range(len(edges) - 1):
+        for at in range(edges[run], edges[run + 1]):
+            name = entries[at]["name"]
+            if numbers[name] < 0:
+                numbers[name], used[count], count = count - ends[run], name, count + 1
+            copy[at] = entries[at]
+            copy[at]["name"] = numbers[name]
+        for at in range(ends[run], count):
+            numbers[used[at]] = -1
+        ends[run + 1] = count
+    return copy, used[:count], ends
 
 
 @jit
