@@ -144,7 +144,7 @@ class PrometheusFleet(Fleet):
     def _points(self, given: LabelledSamples, now: int) -> list[Part]:
         samples = self._router.sort_out(given, now)
         self._faults.update(dict.fromkeys(samples.faults))
-        made = self._series.convert(samples, now)
+        made = self._series.convert([samples], now)
         self._series.update(made.changed)
         places, owners = np.unique(made.streams, return_inverse=True)
         handles = self._handles(samples.ids.take(places)).astype(np.int32)[owners]

@@ -10,9 +10,9 @@ from colonnade.kernels.jit import jit
 from colonnade.service.live.batch import Batch
 from colonnade.service.live.scheduler import Handles
 from colonnade.service.live.submission import REFUSED
-from colonnade.service.live.turns import pick
 from colonnade.service.store.columns import OWNER, POSITION, TIMESTAMP, VALUE, WIDTH, Columns, Words
 from colonnade.service.store.rows import Index, Rows, Table, offsets_of
+from colonnade.service.types.brief import pick
 from colonnade.service.types.points import NO_TIME, Status
 
 ADMITTED = 0

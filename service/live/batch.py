@@ -15,6 +15,7 @@ from colonnade.service.live.submission import Submission
 from colonnade.service.store.batches import FILE_BYTES
 from colonnade.service.store.columns import RECORD
 from colonnade.service.store.rows import Index, offsets_of
+from colonnade.service.types.brief import end_to_end
 from colonnade.service.types.points import Fields
 
 HEAVY_CELLS = 16_384  # A write of so many is a backfill or a fleet's, and may be held back.
@@ -71,7 +72,7 @@ class Batch:
             made = convert([write.submission for write in writes])
             handles, (places, times, values) = [write.handles for write in writes], made.points
             index = plain_array(places, np.int32)
-            return cls(np.concatenate(handles), index, times, values, None, made)
+            return cls(end_to_end(handles, np.int64), index, times, values, None, made)
         if len(writes) == 1:
             own = writes[0].submission
             index, times = plain_array(own.index, np.int32), plain_array(own.timestamps, np.int64)
@@ -81,10 +82,10 @@ class Batch:
         parts = [write.submission for write in writes]
         shifts = np.repeat(firsts.astype(np.int32), list(map(len, parts)))
         return cls(
-            np.concatenate([write.handles for write in writes]),
-            np.concatenate([part.index for part in parts], dtype=np.int32) + shifts,
-            np.concatenate([part.timestamps for part in parts]),
-            np.concatenate([part.values for part in parts]),
+            end_to_end([write.handles for write in writes], np.int64),
+            end_to_end([part.index for part in parts], np.int32) + shifts,
+            end_to_end([part.timestamps for part in parts], np.int64),
+            end_to_end([part.values for part in parts], np.float64),
         )
 
 

@@ -6,7 +6,7 @@ time, so the id that came next last time is tried before any hash.
 """
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from colonnade.kernels.jit import borrowed, inline, jit
+from colonnade.kernels.jit import borrowed, inline, jit, plain_array
 from colonnade.service.live.siphash import same_bytes, siphash
 
 UNKNOWN = 0  # The handle of no id.
@@ -27,6 +27,7 @@ _KEY = np.frombuffer(secrets.token_bytes(16), np.uint64)
 _HANDLE_BITS, _LENGTH_BITS = 32, 28
 _HANDLE, _LENGTH = (1 << _HANDLE_BITS) - 1, (1 << _LENGTH_BITS) - 1
 _EMPTY, _REMOVED = 0, 1 << _HANDLE_BITS
+_NONE = np.empty(0, np.int64)
 
 
 class _Found(NamedTuple):
@@ -58,11 +59,6 @@ class Ids:
         width = np.int64 if column.type == pa.large_string() else np.int32
         bounds = np.frombuffer(offsets, width, len(column) + 1, column.offset * width().itemsize)
         return cls(np.frombuffer(data or b"", np.uint8), bounds.astype(np.int64))
-
-    @classmethod
-    def join(cls, parts: Sequence["Ids"]) -> Self:
-        data = np.concatenate([part.data[part.offsets[0] : part.offsets[-1]] for part in parts])
-        return cls(data, np.concatenate([[0], *(np.diff(part.offsets) for part in parts)]).cumsum())
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -137,17 +133,15 @@ class IdTable:
     def find(self, ids: Ids) -> Integers:
         """The handles, which `ids` remembers: asking again costs little, and is never stale."""
         era, found = self._era, ids._found
-        handles = (
-            found.handles.copy() if found and found.era is era else np.zeros(len(ids), np.int64)
-        )
-        is_whole = _find(self._arrays, ids.data, ids.offsets, _KEY, handles)
-        ids._found = _Found(era, handles.copy(), is_whole)
+        known = found.handles if found and found.era is era else _NONE
+        handles, kept, is_whole = _find(self._arrays, ids.data, ids.offsets, _KEY, known)
+        ids._found = _Found(era, kept, is_whole)
         return handles
 
     def distinct(self, column: Ids, most: int) -> tuple[Ids, NDArray[np.int32]]:
         """As `Ids.distinct`, but quicker if the table has them all. They remember their handles."""
-        era, handles = self._era, np.zeros(len(column), np.int64)
-        is_whole = _find(self._arrays, column.data, column.offsets, _KEY, handles)
+        era = self._era
+        handles, _, is_whole = _find(self._arrays, column.data, column.offsets, _KEY, _NONE)
         # Once ids have been removed, one handle may have been found for two.
         if not (is_whole and self._era is era):
             return column.distinct(most)
@@ -174,9 +168,7 @@ class IdTable:
 
     def ids(self, handles: NDArray[np.integer[Any]]) -> Ids:
         _, spans, arena, _ = self._arrays
-        own, data = spans[handles], arena.view()
-        data.flags.writeable = False
-        return Ids(*_gather(data, own >> _LENGTH_BITS, own & _LENGTH))
+        return Ids(*_spanned(arena, spans, plain_array(handles, np.int64)))
 
     def handles(self) -> Integers:
         return np.flatnonzero(self._arrays.spans)
@@ -250,6 +242,14 @@ def _gather(data: Bytes, starts: Integers, lengths: Integers) -> tuple[Bytes, In
 
 
 @jit
+def _spanned(arena: Bytes, spans: Integers, handles: Integers) -> tuple[Bytes, Integers]:
+    if len(handles) and not 0 <= handles.min() <= handles.max() < len(spans):
+        raise IndexError("the table has no such handle")
+    own = spans[handles]
+    return _gather(arena, own >> _LENGTH_BITS, own & _LENGTH)
+
+
+@jit
 def _distinct(
     data: Bytes, offsets: Integers, key: NDArray[np.uint64], most: int
 ) -> tuple[Integers, NDArray[np.int32]]:
@@ -294,9 +294,10 @@ def _find(
     data: Bytes,
     offsets: Integers,
     key: NDArray[np.uint64],
-    handles: Integers,
-) -> bool:
-    """Fills in those of `handles` that are UNKNOWN. Returns whether none is left so."""
+    known: Integers,
+) -> tuple[Integers, Integers, bool]:
+    """The handles, a copy, and whether none is UNKNOWN. Those in `known` are not sought again."""
+    handles = known.copy() if len(known) else np.zeros(len(offsets) - 1, np.int64)
     (buckets, spans, arena, successors), data, key = borrowed((arrays, data, key))
     mask, last, is_in_order = len(buckets) - 1, np.int64(UNKNOWN), True
     for row in range(len(handles)):
@@ -318,7 +319,7 @@ def _find(
         if not is_in_order:
             successors[last] = found
         handles[row] = last = found
-    return bool(handles.all())
+    return handles, handles.copy(), bool(handles.all())
 
 
 @jit

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from colonnade.service.live.turns import jit_on_loop
+from colonnade.service.types.brief import jit_brief
 from colonnade.service.types.points import STATUSES, Status
 from colonnade.service.types.problems import Problem
 
@@ -94,7 +94,7 @@ class LiveMetrics:
         return Counter(f"colonnade_{name}", meaning, labels, registry=self.registry)
 
 
-@jit_on_loop
+@jit_brief
 def _tally(statuses: NDArray[np.uint8], size: int) -> NDArray[np.int64]:
     counts = np.zeros(256, np.int64)
     for status in statuses:

@@ -16,9 +16,9 @@ from colonnade.service.live.registry import MODELS, NO_POOL, Registry
 from colonnade.service.live.runner import Runner, Scorable
 from colonnade.service.live.scheduler import Handles, Scheduler
 from colonnade.service.live.supervisor import Supervisor
-from colonnade.service.live.turns import jit_on_loop, pick
 from colonnade.service.store.rows import Index
 from colonnade.service.types import clock
+from colonnade.service.types.brief import jit_brief, pick
 from colonnade.service.types.problems import Problem
 from colonnade.service.workers.proxy import PoolProxy
 
@@ -244,7 +244,7 @@ class Placement:
         )
 
 
-@jit_on_loop
+@jit_brief
 def _by_pool(homes: Index, pools: int) -> tuple[Index, Index]:
     """The places of the streams that have a pool, sorted by it; and where each pool's begin."""
     counts = np.zeros(pools + 1, np.int64)

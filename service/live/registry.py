@@ -9,12 +9,12 @@ from colonnade.kernels.presets import PRESETS
 from colonnade.service.live.ids import UNKNOWN, Ids, IdTable
 from colonnade.service.live.scheduler import Handles
 from colonnade.service.live.submission import MAX_ID_BYTES
-from colonnade.service.live.turns import jit_on_loop
 from colonnade.service.store.catalog import StoredStream
 from colonnade.service.store.columns import KEY_MASK
 from colonnade.service.store.progress import UNSTARTED
 from colonnade.service.store.rows import Index, Table, opaque
 from colonnade.service.types import clock
+from colonnade.service.types.brief import jit_brief
 from colonnade.service.types.problems import Problem, quote
 from colonnade.service.types.settings import Settings
 
@@ -191,7 +191,7 @@ class Registry:
             self.state[name] = np.append(self.state[name], np.full(extra, blank))
 
 
-@jit_on_loop
+@jit_brief
 def _unstored(is_stored: NDArray[np.bool_], handles: Handles) -> Handles:
     found, count = np.empty_like(handles), 0
     for handle in handles:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.service.live.ids import UNKNOWN
-from colonnade.service.live.turns import jit_on_loop
+from colonnade.service.types.brief import jit_brief
 
 Handles = NDArray[np.int64]
 
@@ -92,19 +92,19 @@ class Scheduler:
         return np.isin(self.tickets(handles), [n for n, job in self.jobs.items() if job.is_long])
 
 
-@jit_on_loop
+@jit_brief
 def _highest(handles: Handles) -> int:
     return int(handles.max()) if len(handles) else 0
 
 
-@jit_on_loop
+@jit_brief
 def _take_last_place(last: Handles, handles: Handles, ticket: int) -> None:
     for handle in handles:
         last[handle] = ticket
     last[UNKNOWN] = 0
 
 
-@jit_on_loop
+@jit_brief
 def _recent_tickets(last: Handles, handles: Handles, oldest: int) -> Handles:
     """Those of these streams from `oldest` on. Neighbours that share one give it once."""
     found, count = np.empty_like(handles), 0

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from colonnade.kernels.jit import jit
+from colonnade.kernels.jit import jit, plain_array
 from colonnade.service.live.ids import Bytes, Ids
 from colonnade.service.store.receipts import Receipt
 from colonnade.service.store.rows import Index, Rows
+from colonnade.service.types.brief import all_between
 from colonnade.service.types.points import Fields
 from colonnade.service.types.problems import Problem, invalid, quote, too_large
 
@@ -37,8 +38,7 @@ class Submission:
     def __post_init__(self) -> None:
         if not len(self.index) == len(self.timestamps) == len(self.values):
             raise ValueError("a submission's columns must be equally long")
-        index = self.index  # On a short array, `min` and `max` take several times as long.
-        if len(index) and not 0 <= index[index.argmin()] <= index[index.argmax()] < len(self.ids):
+        if not all_between(plain_array(self.index), 0, len(self.ids) - 1):
             raise ValueError("a submission's index must point into its ids")
 
     def __len__(self) -> int:

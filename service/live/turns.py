@@ -2,16 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar, cast
-
-import numba
-import numpy as np
-from numpy.typing import NDArray
-
-from colonnade.kernels.jit import cached
+from typing import Any, TypeVar
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 async def finish_all(operations: Sequence[Awaitable[T]]) -> list[T]:
@@ -29,21 +22,3 @@ async def finish_all(operations: Sequence[Awaitable[T]]) -> list[T]:
 async def off_loop(heavy: bool, work: Callable[..., T], *arguments: Any) -> T:
     """Heavy work gets a thread. Light work is quicker than the change of threads."""
     return await asyncio.to_thread(work, *arguments) if heavy else work(*arguments)
-
-
-def jit_on_loop(function: F) -> F:
-    """As `jit`, but it keeps the GIL.
-
-    NumPy and `jit` give it up, and on a busy server winning it back takes longer than a pass over
-    a request's streams. Every request would wait meanwhile.
-    """
-    return cast(F, cached(numba.njit(function)))
-
-
-@jit_on_loop
-def pick(column: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
-    """`column[places]`, unchecked. A batch's threads gain from keeping the GIL too."""
-    picked = np.empty(len(places), column.dtype)
-    for row, place in enumerate(places):
-        picked[row] = column[place]
-    return picked

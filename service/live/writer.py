@@ -33,13 +33,14 @@ from colonnade.service.live.runner import Runner
 from colonnade.service.live.scheduler import Handles, Scheduler
 from colonnade.service.live.submission import Outcome, id_problem
 from colonnade.service.live.supervisor import Supervisor
-from colonnade.service.live.turns import finish_all, jit_on_loop, off_loop, pick
+from colonnade.service.live.turns import finish_all, off_loop
 from colonnade.service.store import alerts, catalog, receipts
 from colonnade.service.store.batches import Packed
 from colonnade.service.store.progress import advance
 from colonnade.service.store.rows import Index, Rows, offsets_of, spans, tally
 from colonnade.service.store.store import Store
 from colonnade.service.types import clock
+from colonnade.service.types.brief import jit_brief, pick
 from colonnade.service.types.problems import Problem, invalid
 from colonnade.service.types.settings import Settings
 from colonnade.service.workers.proxy import PoolProxy
@@ -352,7 +353,7 @@ class Writer:
         return stored
 
 
-@jit_on_loop
+@jit_brief
 def _pools_used(
     pools: Index, stored: Flags, loaded: Flags, handles: Handles, is_serving: Flags
 ) -> list[int]:
@@ -367,7 +368,7 @@ def _pools_used(
     return [pool for pool in range(len(is_used)) if is_used[pool]]
 
 
-@jit_on_loop
+@jit_brief
 def _mark_written(stored: Flags, ended: Flags, handles: Handles) -> None:
     for handle in handles:
         stored[handle], ended[handle] = True, False

@@ -33,7 +33,7 @@ class Receiver:
         messages = [series({"__name__": name, "pod": p}, (1000 * t, v)) for p, t, v in samples]
         request = read_request(body(*messages), 1 << 20, 1 << 20)
         self.now += 1
-        made = self.table.convert(sorted_out := self.router.sort_out(request, NOW), self.now)
+        made = self.table.convert([sorted_out := self.router.sort_out(request, NOW)], self.now)
         self.ended = sorted_out.ids.take(made.ended)
         if commit:
             self.log.append(self.connection, made.changed, NOW)

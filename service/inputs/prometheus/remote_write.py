@@ -31,6 +31,7 @@ from colonnade.service.live.observer import Observer
 from colonnade.service.live.submission import MAX_STREAMS, REFUSED, Submission
 from colonnade.service.store import rows
 from colonnade.service.types import clock
+from colonnade.service.types.brief import pick
 from colonnade.service.types.points import Status
 from colonnade.service.types.problems import RETRYABLE, Problem, quote, too_large
 
@@ -166,7 +167,7 @@ class RemoteWrite(Observer):
 
     def _convert(self, requests: Sequence["_Request"]) -> "_Rates":
         parts = [request.samples for request in requests]
-        made = self._table.convert(Samples.join(parts) if len(parts) > 1 else parts[0], _now())
+        made = self._table.convert(parts, _now())
         return _Rates(parts, made, self._table, self._log, self._counters)
 
 
@@ -178,7 +179,7 @@ class _Request(Submission):
 
     @classmethod
     def of(cls, samples: Samples) -> Self:
-        index = samples.streams[samples.owners]
+        index = pick(samples.streams, samples.owners)
         return cls(samples.ids, index, samples.times, samples.values, samples=samples)
 
 

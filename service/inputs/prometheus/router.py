@@ -1,10 +1,11 @@
 """Finds the stream of each series in a request, and leaves out what is dropped or invalid."""
 
+import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate, repeat
+from itertools import repeat
 from threading import Lock
 from typing import Any
 
@@ -30,7 +31,8 @@ from colonnade.service.inputs.prometheus.labelled import (
 )
 from colonnade.service.inputs.prometheus.rates import MERGES, NEVER, SERIES, Floats, Series
 from colonnade.service.live.ids import UNKNOWN, Ids, IdTable, Integers, distinct_handles
-from colonnade.service.store.rows import Index, opaque
+from colonnade.service.store.rows import Index
+from colonnade.service.types.brief import all_between, pick
 from colonnade.service.types.labels import stream_id
 
 CACHE_BYTES = 256 << 20
@@ -60,29 +62,6 @@ class Samples:
     starts: Integers | None = None  # As in `LabelledSamples`.
     histograms: Arrivals | None = None  # They go another way, and are in no other field.
 
-    @classmethod
-    def join(cls, parts: Sequence["Samples"]) -> "Samples":
-        """They must share no stream. Their faults are left out."""
-        firsts = accumulate((len(part.streams) for part in parts), initial=0)
-        places = accumulate((len(part.ids) for part in parts), initial=0)
-        ids = Ids.join([part.ids for part in parts])
-        has_starts = any(part.starts is not None for part in parts)
-        return cls(
-            ids,
-            np.concatenate([part.streams + at for part, at in zip(parts, places, strict=False)]),
-            np.concatenate([opaque(part.blanks) for part in parts]).view(SERIES),
-            np.concatenate([part.owners + at for part, at in zip(parts, firsts, strict=False)]),
-            np.concatenate([part.times for part in parts]),
-            np.concatenate([part.values for part in parts]),
-            faults=[],
-            refused=sum(part.refused for part in parts),
-            dropped=sum(part.dropped for part in parts),
-            starts=np.concatenate([part.all_starts() for part in parts]) if has_starts else None,
-        )
-
-    def all_starts(self) -> Integers:
-        return np.zeros_like(self.times) if self.starts is None else self.starts
-
     def parts(self, most_streams: int) -> Iterator["Samples"]:
         """At least one. Only the first has the counts."""
         if len(self.ids) <= most_streams:
@@ -101,7 +80,7 @@ class Samples:
                 owners=(np.cumsum(series) - 1)[self.owners[own]],
                 times=self.times[own],
                 values=self.values[own],
-                starts=self.all_starts()[own],
+                starts=None if self.starts is None else self.starts[own],
             )
             whole = replace(self, refused=0, dropped=0)
 
@@ -121,11 +100,12 @@ class Router:
             self._known = _Known(self._rules)
         known = self._known
         handles = known.handles_of(request.keys)
-        streams = known.streams[handles]
+        streams = pick(known.streams, handles)
         series, times, values = request.series, request.milliseconds, request.values
-        kept, faults, refused = streams > UNKNOWN, [], 0
+        faults, refused = [], 0
         starts, arrivals = request.starts, Arrivals([], [])
-        if not (kept.all() and times.min(initial=0) >= 0 and times.max(initial=0) <= latest):
+        if not (_are_known(streams) and all_between(times, 0, latest)):
+            kept = streams > UNKNOWN
             invalid, wanted = streams == _INVALID, kept[series]
             untimely = wanted & ((times < 0) | (times > latest))
             rows = np.flatnonzero((streams == _BUCKET)[series])
@@ -152,7 +132,7 @@ class Router:
         columns = (
             known.table.ids(streams),
             places,
-            known.blanks.take(handles),
+            pick(known.blanks, handles),
             series,
             times,
             values,
@@ -198,6 +178,10 @@ def _take_buckets(
     return faults
 
 
+def _are_known(handles: Integers) -> bool:
+    return all_between(handles, UNKNOWN + 1, sys.maxsize)
+
+
 def _shown(key: bytes) -> str:
     return (
         b" ".join(key[:_SHOWN_BYTES].split(b"\xff")).partition(b"\xfe")[0].decode(errors="replace")
@@ -222,7 +206,7 @@ class _Known:
 
     def handles_of(self, keys: Ids) -> Integers:
         handles = self._keys.find(keys)
-        if handles.all():
+        if _are_known(handles):
             return handles
         new, _ = keys.take(np.flatnonzero(handles == UNKNOWN)).distinct(len(keys))
         for first in range(0, len(new), _LEARNED_AT_ONCE):

@@ -5,10 +5,11 @@ transaction. So a retry, or a restart, computes the same rates as the first atte
 """
 
 import sqlite3
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from threading import Lock
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,8 @@ from colonnade.service.inputs.prometheus.rates import (
 )
 from colonnade.service.inputs.prometheus.router import Samples
 from colonnade.service.store.blobs import first_length, pack, unpack
-from colonnade.service.store.rows import Index, opaque, spans
+from colonnade.service.store.rows import Index, offsets_of, opaque, spans
+from colonnade.service.types.brief import end_to_end, pick
 
 SCHEMA = [
     f"CREATE TABLE IF NOT EXISTS {table} (id INTEGER PRIMARY KEY, records BLOB NOT NULL)"
@@ -59,13 +61,39 @@ class Records(NamedTuple):
 
 @dataclass(frozen=True)
 class Conversion:
-    streams: Index  # For each point, a place in the samples' ids.
+    streams: Index  # For each point, a place among the ids of all the parts.
     timestamps: Integers  # In microseconds.
     values: Floats
     outcomes: Integers  # One for each sample, in no order.
     owed: Integers  # The points whose samples came in earlier requests.
     changed: Records
     ended: Index  # Likewise the streams whose last series has ended.
+
+
+class _Joined(NamedTuple):
+    """The columns of `Samples` that share no stream."""
+
+    streams: Integers
+    blanks: Series
+    owners: Integers
+    times: Integers
+    values: Floats
+    starts: Integers
+
+    @classmethod
+    def of(cls, parts: Sequence[Samples]) -> Self:
+        sizes = [(len(part.ids), len(part.blanks), len(part.times)) for part in parts]
+        ids, series, samples = np.array(sizes).T
+        first_ids, first_series = offsets_of(ids)[:-1], offsets_of(series)[:-1]
+        starts = (np.zeros(len(p.times), np.int64) if p.starts is None else p.starts for p in parts)
+        return cls(
+            end_to_end([part.streams for part in parts], np.int64) + first_ids.repeat(series),
+            end_to_end([part.blanks for part in parts], SERIES),
+            end_to_end([part.owners for part in parts], np.int64) + first_series.repeat(samples),
+            end_to_end([part.times for part in parts], np.int64),
+            end_to_end([part.values for part in parts], np.float64),
+            end_to_end(starts, np.int64),
+        )
 
 
 class _Sorted:
@@ -93,17 +121,18 @@ class SeriesTable:
         self._disordered = 0  # When the last late sample arrived.
         self._lock = Lock()
 
-    def convert(self, samples: Samples, now: int) -> Conversion:
+    def convert(self, parts: Sequence[Samples], now: int) -> Conversion:
         """Work out the points that these samples make, and change nothing."""
+        samples = _Joined.of(parts)
         blanks, owners = samples.blanks, samples.owners
         order = order_by(blanks["stream"], blanks["key"])  # Members are summed in order of key.
         with self._lock:
             series, places = merge(self._series.records, self._series.streams, blanks, order)
         streams = series["stream"].copy()
-        order = order_by(streams[places[owners]], samples.times)
-        owners, times, given = owners[order], samples.times[order], samples.values[order]
-        members = places[owners]
-        starts = samples.all_starts()[order]
+        order = order_by(pick(streams, pick(places, owners)), samples.times)
+        columns = owners, samples.times, samples.values, samples.starts
+        owners, times, given, starts = (pick(column, order) for column in columns)
+        members = pick(places, owners)
         outcomes, values, follow_gaps = convert(series, members, times, given, starts, now)
         series["arrived"][members] = now
         if len(stale := owners[outcomes == STALE]):
@@ -112,13 +141,13 @@ class SeriesTable:
         arrivals = Arrivals(members, times, given, starts, follow_gaps, outcomes, values)
         kept, extra = self._settle_late(series, streams, arrivals, now)
         points, touched = np.flatnonzero(outcomes == POINT), series["arrived"] == now
-        times, values, owed = times[points], values[points], points[:0]
+        times, values, owed = pick(times, points), pick(values, points), points[:0]
         if extra is not None:
             at = points.searchsorted(extra.owners)
             times, values = np.insert(times, at, extra.times), np.insert(values, at, extra.values)
             points, owed = np.insert(points, at, extra.owners), at + np.arange(len(at))
         return Conversion(
-            samples.streams[owners[points]],
+            pick(samples.streams, pick(owners, points)),
             times * 1000,
             values,
             outcomes,
