@@ -85,13 +85,14 @@ def test_a_late_stretch_is_judged_by_the_model_and_the_schedule(http):
         assert (alert["timestamp"], alert["status"]) == (due["timestamp"], "out_of_order")
 
 
-def test_streams_that_outnumber_the_shadows_take_turns(http, monkeypatch):
+def test_streams_that_outnumber_the_shadows_take_turns(tmp_path, monkeypatch):
     room = 2.5 * shadows._bytes_of("small") / shadows._SHARE_OF_FREE
     monkeypatch.setattr(shadows, "free_bytes", lambda _: room)
     streams = generated()
-    send(http, streams, OUTAGE[0], *np.split(OUTAGE[1], 8))
-    for name in streams:
-        assert alerts(history(http, name)) == [start for start, _ in FAULTS]
+    with serving(tmp_path) as http:  # A server sizes its shadows once.
+        send(http, streams, OUTAGE[0], *np.split(OUTAGE[1], 8))
+        for name in streams:
+            assert alerts(history(http, name)) == [start for start, _ in FAULTS]
 
 
 def test_a_change_of_settings_reaches_the_next_late_point(http):
