@@ -133,8 +133,8 @@ def read_times(column: pa.Array) -> NDArray[np.int64]:
             return np.concatenate(parts)
     if not pa.types.is_timestamp(column.type):
         return from_seconds(_numbers(column, "timestamp"), _nulls(column))
-    counted, rate = column.view(pa.int64()), _PER_SECOND[column.type.unit]
-    ticks = (counted.fill_null(0) if column.null_count else counted).to_numpy()
+    rate = _PER_SECOND[column.type.unit]
+    ticks = _viewed(column.view(pa.int64()).fill_null(0) if column.null_count else column, np.int64)
     if rate > 10**6:
         times = ticks // (rate // 10**6)
     elif ticks.min(initial=0) < FIRST // (scale := 10**6 // rate):
@@ -173,7 +173,14 @@ def _numbers(column: pa.Array, field: str) -> NDArray[np.float64]:
     checks = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_null)
     if not any(check(column.type) for check in checks):
         raise invalid(field, f"it must hold numbers, not {column.type}")
+    if column.type == pa.float64() and not column.null_count:
+        return _viewed(column, np.float64)
     return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def _viewed(column: pa.Array, kind: type[np.int64 | np.float64]) -> NDArray[Any]:
+    """`to_numpy` gives up the GIL several times, for each of a request's columns."""
+    return np.frombuffer(column.buffers()[1] or b"", kind, len(column), column.offset * 8)
 
 
 def _codes(column: pa.Array, field: str) -> NDArray[np.float64]:
