@@ -91,6 +91,17 @@ def test_gzip(http, expected):
     assert scores_of(reply.json()["results"]) == expected
 
 
+def test_text_is_read_in_the_charset_that_it_declares(http):
+    body = "time,stream,value\n2026-01-01,Насос,1\n".encode("cp1251")
+
+    def send(charset):
+        headers = {"Content-Type": f"text/csv; charset={charset}", "Accept": "application/json"}
+        return http.post("/v1/points", content=body, headers=headers)
+
+    assert send('"windows-1251"').json()["stream"] == ["Насос"]
+    assert "klingon" in send("klingon").json()["detail"]
+
+
 def test_an_export_with_the_newest_first_is_scored_in_order_of_time(http, expected):
     reply = http.post("/v1/streams/a/points", content=lines(["timestamp,value", *CSV_ROWS[::-1]]))
     assert scores_of(reply.json()["results"]) == expected[::-1]

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
+from email.message import Message
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -151,6 +153,8 @@ def _reader(
     if is_table:
         check_query(request, TextOptions.model_fields)
         options = TextOptions.read(request.query_params)
+        if form == CSV and not options.encoding:
+            options = replace(options, encoding=_charset(request))
 
         def read(text: bytes) -> Submission:
             return read_text(text, options, stream_id, *limits, core.settings_of)
@@ -177,6 +181,12 @@ def _form(request: Request, body: bytes) -> str:
     if body[:64].lstrip()[:1] not in (b"{", b"[", b""):
         return CSV
     return NDJSON if _BETWEEN_LINES.search(body, 0, _HEAVY_BYTES) else JSON
+
+
+def _charset(request: Request) -> str | None:
+    message = Message()
+    message["content-type"] = request.headers.get("content-type", "")
+    return message.get_content_charset()
 
 
 def _media_type(request: Request, header: str) -> str:
