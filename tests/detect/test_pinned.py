@@ -56,7 +56,7 @@ NUMBERS = "anomaly_score", "raw_score", "expected", "lower", "upper", "is_anomal
 PINNED = {
     traffic: "bd5d90e9edd00dad",
     counter: "f22fbe084413e881",
-    waveform: "40b90b1b6e2c28a7",
+    waveform: "6fa4f2e6f8217560",
     records: "1846b9729761d8f3",
 }
 

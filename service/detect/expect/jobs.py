@@ -198,7 +198,10 @@ def due_job(schedule: Schedule, now: Moment, rise: float, fall: float, least: fl
         job = schedule.jobs[index]
         if job.period > 0.0 and abs(now.local - job.due) <= slack(job.period, now.cadence):
             size, move = abs(job.size), rise if job.size > 0.0 else fall
-            if min(max(least, RUNNING_SHARE * size), size / LIKE) < move < LIKE * size:
+            # A run that is on time may have begun late in this point's interval.
+            is_on_time = abs(now.local - job.due) <= LEAST_SLACK * now.cadence
+            share = 0.0 if is_on_time else RUNNING_SHARE
+            if min(max(least, share * size), size / LIKE) < move < LIKE * size:
                 return index
             if move > RUNNING_SHARE * size:
                 job.disturbed = 1.0
@@ -214,19 +217,23 @@ def start_run(schedule: Schedule, now: Moment, index: int) -> None:
 
 
 @inline
-def run_size(schedule: Schedule, now: Moment, departure: float) -> float:
-    """The usual size of the run under way, if this value is still part of it; otherwise 0."""
+def run_size(schedule: Schedule, now: Moment, departure: float, least: float) -> float:
+    """The usual size of the run under way, if this value is still part of it; otherwise 0.
+
+    A run may end early in a point's interval, and then gives only as much as that point has of it.
+    """
     job = schedule.jobs[(int(schedule.running) - 1) % JOBS]
     share, lasted = departure / job.size if job.size else 0.0, now.local - schedule.run_start
     longest = OVERRUN * job.duration + OVERRUN_POINTS * now.cadence
     if (share > RUNNING_SHARE or not lasted) and share < LIKE and 0.0 <= lasted <= longest:
         schedule.run_peak = max(schedule.run_peak, share)
         return float(job.size)
-    if share <= RUNNING_SHARE and 0.0 < lasted <= longest:
-        job.size *= ewma(1.0, max(schedule.run_peak, 1.0 / LIKE), SIZE_MEMORY)
-        job.duration = ewma(job.duration, lasted, RUN_MEMORY)
     schedule.running = 0.0
-    return 0.0
+    if not (share <= RUNNING_SHARE and 0.0 < lasted <= longest):
+        return 0.0
+    job.size *= ewma(1.0, max(schedule.run_peak, 1.0 / LIKE), SIZE_MEMORY)
+    job.duration = ewma(job.duration, lasted, RUN_MEMORY)
+    return departure if share > 0.0 and abs(departure) > least else 0.0
 
 
 @inline

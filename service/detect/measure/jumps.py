@@ -33,17 +33,17 @@ def scheduled(
     numbers: Numbers, now: Moment, ahead: Expectation, value: float
 ) -> tuple[float, bool]:
     """The size of the brief job that this value is part of, and whether it starts a long one."""
-    schedule, predicted = numbers.schedule, ahead.predicted
+    schedule, predicted, band = numbers.schedule, ahead.predicted, noise.BAND_ERRORS * ahead.error
     if not schedule.running:
         # The rhythm may have learned the job too, and then only the last value shows its start.
         rise, fall = value - min(predicted, numbers.last), max(predicted, numbers.last) - value
-        due = jobs.due_job(schedule, now, rise, fall, noise.BAND_ERRORS * ahead.error)
+        due = jobs.due_job(schedule, now, rise, fall, band)
         if due < 0:
             return 0.0, False
         jobs.start_run(schedule, now, due)
         if not schedule.running:
             return 0.0, True
-    return jobs.run_size(schedule, now, value - predicted), False
+    return jobs.run_size(schedule, now, value - predicted, band), False
 
 
 @inline
