@@ -49,6 +49,7 @@ def plan(history: Segments, streams: Streams, deleted: Index | None, limits: Lim
     trimmed: list[tuple[Segment, Index]] = []
     freed = rewritten = worthwhile = 0
     with_deleted = set(history.all if deleted is None else history.meeting(Wanted.of(deleted)))
+    may_change = _may_change(history, streams) if history.size > limits.most_bytes else set()
     order, newer_bytes = np.argsort(streams.keys), history.size
     keys = np.append(streams.keys[order], LATEST)  # The last stands for any deleted stream.
     covered, positions, is_dormant = (np.append(each[order], 0) for each in streams[1:])
@@ -56,7 +57,7 @@ def plan(history: Segments, streams: Streams, deleted: Index | None, limits: Lim
         is_old, is_beyond = segment.written < limits.before, newer_bytes > limits.most_bytes
         is_due = is_old or history.size - freed > limits.most_bytes
         newer_bytes -= segment.size
-        if not (is_due or segment in with_deleted):
+        if not (is_old or (is_due and segment in may_change) or segment in with_deleted):
             continue
         runs = segment.runs()
         owners, points = runs["first_key"], runs["last_position"] - runs["first_position"] + 1
@@ -96,6 +97,18 @@ def holding(history: Segments, keys: Index) -> list[Segment]:
         for segment in history.meeting(Wanted.of(keys))
         if np.isin(segment.runs()["first_key"], keys).any() or segment.loss
     ]
+
+
+def _may_change(history: Segments, streams: Streams) -> set[Segment]:
+    """Those that may hold a lost point, one that a snapshot covers, or a stream's last.
+
+    The rest must stay whole, and a young fleet would read them all again at every plan.
+    """
+    lasts = streams.positions - 1
+    covered = Wanted.of(streams.keys, position=(0, streams.covered - 1))
+    latest = Wanted.of(streams.keys, position=(lasts, lasts))
+    damaged = (segment for segment in history.all if segment.loss)
+    return {*history.meeting(covered), *history.meeting(latest), *damaged}
 
 
 def _lack_points(segment: Segment, keys: Index, covered: Index) -> NDArray[np.bool_]:
