@@ -45,7 +45,7 @@ class Copier:
 
     def download(self, source: Any, target: NDArray[Any], after: Any) -> list[Future[None]]:
         if target.nbytes < _DIRECT_BYTES:
-            cupy.cuda.get_current_stream().wait_event(after)
+            after.synchronize()  # It sleeps, where the copy would spin on a core.
             download(source, target)
             return []
 
